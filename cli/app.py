@@ -1,0 +1,34 @@
+"""The `metatgn` program: its list of commands, and how a failure ends it."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from metatgn.errors import MetaTGNError
+
+from .output import note
+
+app = typer.Typer(
+    help="Train temporal graph networks with Memory Tower Augmentation, and get predictions.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. A user's mistake gives one message and status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(arguments or ["--help"], prog_name="metatgn", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message = f"{error.format_message()} See --help."
+    except MetaTGNError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.strerror}: {error.filename}" if error.filename else str(error)
+    if "--json" in arguments:
+        print(json.dumps({"error": message}))
+    note(f"Error: {message}", "red")
+    return 2

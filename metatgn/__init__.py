@@ -1,0 +1,1 @@
+"""Temporal graph networks with Memory Tower Augmentation."""
