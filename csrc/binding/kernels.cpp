@@ -1,0 +1,148 @@
+// Checks the shapes and indices of each kernel's arguments, then runs it.
+#include <pybind11/stl.h>
+
+#include <limits>
+
+#include "binding/arguments.h"
+#include "cpu/dispatch.h"
+
+namespace py = pybind11;
+
+namespace metatgn {
+namespace {
+
+constexpr int64_t kAny = Arguments::kAny;
+constexpr int64_t kNoLimit = std::numeric_limits<int32_t>::max();
+
+const Backend* cpu_backend = cpu_backends().front();
+
+Encoding read_encoding(const Arguments& in) {
+  Encoding args{};
+  args.gaps = in.span<const double>("gaps");
+  args.frequencies = in.span<const double>("frequencies");
+  args.encoded = in.matrix<float>("encoded", args.gaps.size, args.frequencies.size);
+  return args;
+}
+
+ReaderLists read_readers(const Arguments& in, int64_t rows, int64_t positions) {
+  ReaderLists readers{};
+  readers.positions = in.indices("reader_positions", kAny, 0, positions);
+  readers.offsets =
+      in.offsets("reader_offsets", rows == kAny ? kAny : rows + 1, readers.positions.size);
+  return readers;
+}
+
+Tower read_tower(const Arguments& in) {
+  Tower args{};
+  args.rows = in.matrix<float>("rows");
+  const int64_t dim = args.dim();
+  in.check(dim > 0, "rows", "has no columns");
+  args.own_weight = in.matrix<const float>("own_weight", kAny, dim);
+  const bool gru = args.own_weight.rows == 3 * dim;
+  in.check(gru || args.own_weight.rows == dim, "own_weight", "is neither a GRU's nor an RNN's");
+  args.cell = gru ? CellKind::kGru : CellKind::kRnn;
+  args.other_weight = in.matrix<const float>("other_weight", args.own_weight.rows, dim);
+  args.inputs = in.indices("inputs", kAny, 2, 0, args.rows.rows);
+  args.saved = in.matrix<float>("saved", kAny, gru ? 4 * dim : dim);
+  in.check(args.loaded() >= 0 && args.live() <= args.inputs.rows, "inputs", "has the wrong shape");
+  return args;
+}
+
+TowerForward read_tower_forward(const Arguments& in) {
+  TowerForward args{read_tower(in)};
+  const int64_t updates = args.inputs.rows, gates = args.own_weight.rows;
+  args.own_bias = in.span<const float>("own_bias", gates);
+  args.gap_gates = in.matrix<const float>("gap_gates", updates, gates);
+  args.event_gates = in.matrix<const float>("event_gates", kAny, gates);
+  args.event =
+      in.indices("event", updates, 0, args.event_gates.rows ? args.event_gates.rows : kNoLimit);
+  args.order = in.indices("order", updates, 0, updates);
+  args.waves = in.offsets("waves", kAny, updates);
+  return args;
+}
+
+TowerBackward read_tower_backward(const Arguments& in) {
+  TowerBackward args{read_tower(in)};
+  const int64_t live = args.live(), gates = args.own_weight.rows;
+  args.d_rows = in.matrix<const float>("d_rows", args.rows.rows, args.dim());
+  args.live_waves = in.offsets("live_waves", kAny, live);
+  args.readers = read_readers(in, live, 2 * live);
+  args.d_input = in.matrix<float>("d_input", live, gates);
+  args.d_hidden = in.matrix<float>("d_hidden", live, gates);
+  args.d_inputs = in.matrix<float>("d_inputs", 2 * live, args.dim());
+  return args;
+}
+
+Attention read_attention(const Arguments& in) {
+  Attention args{};
+  args.states = in.matrix<const float>("states");
+  args.features = in.matrix<const float>("features");
+  args.frequencies = in.span<const double>("frequencies");
+  args.neighbor_rows = in.indices("neighbor_rows", kAny, kAny, -1, args.states.rows);
+  const int64_t queries = args.queries(), neighbors = args.neighbors();
+  // A query with no neighbours names event 0 and never reads it.
+  args.neighbor_events =
+      in.indices("neighbor_events", queries, neighbors, 0,
+                 args.features.cols ? std::max<int64_t>(args.features.rows, 1) : kNoLimit);
+  if (args.features.cols && args.features.rows == 0) in.indices("neighbor_rows", kAny, kAny, -1, 0);
+  args.neighbor_ages = in.matrix<const double>("neighbor_ages", queries, neighbors);
+  args.heads = in.scalar<uint16_t>("heads");
+  args.query = in.matrix<const float>(
+      "query", args.heads * queries, args.states.cols + args.features.cols + args.frequencies.size);
+  args.weights = in.matrix<float>("weights", args.query.rows, neighbors);
+  args.dropout = in.matrix<const float>("dropout", kAny, neighbors);
+  in.check(args.dropout.rows == 0 || args.dropout.rows == args.query.rows, "dropout",
+           "has the wrong shape");
+  return args;
+}
+
+AttentionForward read_attention_forward(const Arguments& in) {
+  AttentionForward args{read_attention(in)};
+  args.context = in.matrix<float>("context", args.query.rows, args.width());
+  return args;
+}
+
+AttentionBackward read_attention_backward(const Arguments& in) {
+  AttentionBackward args{read_attention(in)};
+  args.d_context = in.matrix<const float>("d_context", args.query.rows, args.width());
+  args.readers = read_readers(in, kAny, args.queries() * args.neighbors());
+  args.constant_rows = in.scalar<int64_t>("constant_rows");
+  args.d_query = in.matrix<float>("d_query", args.query.rows, args.width());
+  args.d_states = in.matrix<float>("d_states", args.states.rows, args.states.cols);
+  args.d_scores = in.matrix<float>("d_scores", args.query.rows, args.neighbors());
+  return args;
+}
+
+// The kernels keep the GIL, so that no other Python thread can change an index after its check.
+template <class Read, class Kernel>
+void bind(py::module_& module, const char* name, Read read, Kernel Backend::* kernel) {
+  module.def(name, [read, kernel](const py::kwargs& given) {
+    const Arguments in(given);
+    const Launch launch{std::clamp(in.scalar<int>("threads"), 1, 256)};
+    (cpu_backend->*kernel)(read(in), launch);
+  });
+}
+
+}  // namespace
+
+void bind_kernels(py::module_& module) {
+  bind(module, "encode", read_encoding, &Backend::encode);
+  bind(module, "tower_forward", read_tower_forward, &Backend::tower_forward);
+  bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);
+  bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);
+  bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
+
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Backend* backend : cpu_backends()) names.push_back(backend->name);
+    return names;
+  });
+  module.def("use_instruction_set", [](const std::string& name) {
+    for (const Backend* backend : cpu_backends()) {
+      if (name == backend->name) return void(cpu_backend = backend);
+    }
+    throw py::value_error("this processor cannot run " + name);
+  });
+}
+
+}  // namespace metatgn

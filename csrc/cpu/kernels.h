@@ -1,0 +1,16 @@
+// The CPU kernels of one instruction set. Results do not depend on the number of threads.
+#pragma once
+
+#include "../kernels.h"
+
+namespace metatgn {
+inline namespace METATGN_ISA {
+
+void encode(const Encoding& args, Launch launch);
+void tower_forward(const TowerForward& args, Launch launch);
+void tower_backward(const TowerBackward& args, Launch launch);
+void attention_forward(const AttentionForward& args, Launch launch);
+void attention_backward(const AttentionBackward& args, Launch launch);
+
+}  // namespace METATGN_ISA
+}  // namespace metatgn

@@ -1,0 +1,113 @@
+// What each kernel takes. The binding has checked every shape and index by the time one runs.
+// Plans are described in plan/plan.h.
+#pragma once
+
+#include <cstdint>
+
+namespace metatgn {
+
+template <class T>
+struct Span {
+  T* data;
+  int64_t size;
+
+  constexpr T& operator[](int64_t i) const { return data[i]; }
+};
+
+// Rows are contiguous, and start `stride` elements apart.
+template <class T>
+struct Matrix {
+  T* data;
+  int64_t rows, cols, stride;
+
+  constexpr T* operator[](int64_t row) const { return data + row * stride; }
+};
+
+struct ReaderLists {
+  Span<const int32_t> offsets, positions;
+};
+
+struct Encoding {
+  Span<const double> gaps;         // [n]
+  Span<const double> frequencies;  // [times], in turns per unit of time
+  Matrix<float> encoded;           // out [n, times]
+};
+
+enum class CellKind { kGru, kRnn };
+
+// What both passes of the tower share.
+struct Tower {
+  CellKind cell;
+  Matrix<const float> own_weight;    // [gates * dim, dim]: on the node's own state
+  Matrix<const float> other_weight;  // [gates * dim, dim]: on the other end's state
+  Matrix<const int32_t> inputs;      // [updates, 2]
+  Matrix<float> rows;                // [loaded + updates, dim]; forward writes the updates' rows
+  Matrix<float> saved;               // [live, saved * dim]; forward writes it
+
+  constexpr int64_t dim() const { return rows.cols; }
+  constexpr int64_t loaded() const { return rows.rows - inputs.rows; }
+  constexpr int64_t live() const { return saved.rows; }
+};
+
+struct TowerForward : Tower {
+  Span<const float> own_bias;       // [gates * dim]
+  Matrix<const float> gap_gates;    // [updates, gates * dim]: the encoded gap's share, and the bias
+  Matrix<const float> event_gates;  // [events, gates * dim]: the features' share; no rows if none
+  Span<const int32_t> event;        // [updates]
+  Span<const int32_t> order, waves;
+};
+
+struct TowerBackward : Tower {
+  Matrix<const float> d_rows;  // [loaded + updates, dim]
+  Span<const int32_t> live_waves;
+  ReaderLists readers;
+  Matrix<float> d_input, d_hidden;  // out [live, gates * dim]: gradients of the gate sums
+  Matrix<float> d_inputs;           // scratch [2 * live, dim]: gradient sent to each input row
+};
+
+// Attention over raw neighbours [state, event features, encoded age], of total width `width`. The
+// caller folds the key matrix into the query and applies the value matrix to the context.
+struct Attention {
+  Matrix<const float> query;              // [heads * queries, width]
+  Matrix<const float> states;             // [rows, dim]
+  Matrix<const float> features;           // [events, features]
+  Span<const double> frequencies;         // [times]
+  Matrix<const int32_t> neighbor_rows;    // [queries, neighbors]: a query's list ends at a -1
+  Matrix<const int32_t> neighbor_events;  // [queries, neighbors]
+  Matrix<const double> neighbor_ages;     // [queries, neighbors]
+  Matrix<const float> dropout;            // [heads * queries, neighbors] factors; no rows if none
+  Matrix<float> weights;                  // [heads * queries, neighbors]; forward writes them
+  int64_t heads;
+
+  constexpr int64_t queries() const { return neighbor_rows.rows; }
+  constexpr int64_t neighbors() const { return neighbor_rows.cols; }
+  constexpr int64_t width() const { return query.cols; }
+};
+
+struct AttentionForward : Attention {
+  Matrix<float> context;  // out [heads * queries, width]
+};
+
+struct AttentionBackward : Attention {
+  Matrix<const float> d_context;  // [heads * queries, width]
+  ReaderLists readers;
+  int64_t constant_rows;   // how many states, from the first, need no gradient
+  Matrix<float> d_query;   // out [heads * queries, width]
+  Matrix<float> d_states;  // out [rows, dim]
+  Matrix<float> d_scores;  // scratch [heads * queries, neighbors]
+};
+
+struct Launch {
+  int threads;
+};
+
+struct Backend {
+  const char* name;
+  void (*encode)(const Encoding&, Launch);
+  void (*tower_forward)(const TowerForward&, Launch);
+  void (*tower_backward)(const TowerBackward&, Launch);
+  void (*attention_forward)(const AttentionForward&, Launch);
+  void (*attention_backward)(const AttentionBackward&, Launch);
+};
+
+}  // namespace metatgn

@@ -1,0 +1,143 @@
+#include "plan/draft.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "plan/numbering.h"
+
+namespace metatgn {
+namespace {
+
+// A counting sort: for each value in [first, first + count), the positions that hold it.
+Readers positions_by_value(const int32_t* values, size_t size, int32_t first, int32_t count) {
+  Readers result{Indices(count + 1), {}};
+  const auto each = [&](auto visit) {
+    for (size_t i = 0; i < size; ++i) {
+      if (values[i] >= first && values[i] - first < count) visit(i, values[i] - first);
+    }
+  };
+  each([&](size_t, int32_t bin) { ++result.offsets[bin + 1]; });
+  std::partial_sum(result.offsets.begin(), result.offsets.end(), result.offsets.begin());
+  result.positions.resize(result.offsets.back());
+  Indices next = result.offsets;
+  each([&](size_t i, int32_t bin) { result.positions[next[bin]++] = static_cast<int32_t>(i); });
+  return result;
+}
+
+// An update's wave is one more than the latest wave among its inputs.
+Indices find_waves(const Draft& draft) {
+  Indices waves;
+  waves.reserve(draft.updates.size());
+  const auto after = [&](Ref input) { return is_stored(input) ? 0 : waves[~input] + 1; };
+  for (const auto& update : draft.updates) {
+    waves.push_back(std::max(after(update.own), after(update.other)));
+  }
+  return waves;
+}
+
+std::vector<char> find_live(const Draft& draft) {
+  std::vector<char> live(draft.updates.size());
+  const auto mark = [&](Ref ref) {
+    if (!is_stored(ref)) live[~ref] = true;
+  };
+  for (const auto& query : draft.queries) mark(query.state);
+  for (const auto& read : draft.reads) mark(read.state);
+  for (size_t i = live.size(); i-- > 0;) {
+    if (!live[i]) continue;
+    mark(draft.updates[i].own);
+    mark(draft.updates[i].other);
+  }
+  return live;
+}
+
+// Fill in the plan's waves. Returns the number that each of the draft's updates has in the plan.
+Indices schedule(const Draft& draft, bool gradient, Plan& plan) {
+  const Indices waves = find_waves(draft);
+  const auto live = gradient ? find_live(draft) : std::vector<char>(waves.size());
+  const int32_t depth = waves.empty() ? 0 : *std::max_element(waves.begin(), waves.end()) + 1;
+  const Readers by_wave = positions_by_value(waves.data(), waves.size(), 0, depth);
+
+  Indices numbers(waves.size());
+  int32_t next_live = 0;
+  auto next_other = static_cast<int32_t>(std::count(live.begin(), live.end(), true));
+  plan.waves = by_wave.offsets;
+  plan.live_waves = {0};
+  for (int32_t wave = 0; wave < depth; ++wave) {
+    for (int32_t at = plan.waves[wave]; at < plan.waves[wave + 1]; ++at) {
+      const int32_t update = by_wave.positions[at];
+      numbers[update] = live[update] ? next_live++ : next_other++;
+      plan.order.push_back(numbers[update]);
+    }
+    if (next_live > plan.live_waves.back()) plan.live_waves.push_back(next_live);
+  }
+  return numbers;
+}
+
+}  // namespace
+
+Plan lay_out(const Draft& draft, const Layout& layout) {
+  Plan plan;
+  const Indices numbers = schedule(draft, layout.gradient, plan);
+  const size_t updates = numbers.size(), queries = draft.queries.size();
+
+  // Until all loads are known, the row of update i is written as -2 - i.
+  Numbering<int32_t> slots(2 * updates + queries + draft.reads.size() / 2);
+  const auto row = [&](Ref ref) { return is_stored(ref) ? slots(ref) : -2 - numbers[~ref]; };
+  Numbering<int32_t> events(updates + draft.reads.size());
+
+  Indices update_nodes(updates);
+  plan.update_inputs.resize(2 * updates);
+  plan.update_event.resize(updates);
+  plan.gaps.resize(updates);
+  for (size_t i = 0; i < updates; ++i) {
+    const auto& update = draft.updates[i];
+    const size_t at = numbers[i];
+    update_nodes[at] = update.node;
+    plan.update_inputs[2 * at] = row(update.own);
+    plan.update_inputs[2 * at + 1] = row(update.other);
+    plan.update_event[at] = events(update.event);
+    plan.gaps[at] = update.gap;
+  }
+  plan.update_events = static_cast<int32_t>(events.keys().size());
+
+  plan.predictions = draft.predictions;
+  plan.neighbor_rows.assign(queries * layout.neighbors, -1);
+  plan.neighbor_events.resize(queries * layout.neighbors);
+  plan.neighbor_ages.resize(queries * layout.neighbors);
+  auto read = draft.reads.begin();
+  for (size_t i = 0; i < queries; ++i) {
+    const auto& query = draft.queries[i];
+    plan.query_nodes.push_back(query.node);
+    plan.query_rows.push_back(row(query.state));
+    for (int32_t k = 0; k < query.neighbors; ++k, ++read) {
+      const size_t at = i * layout.neighbors + k;
+      plan.neighbor_rows[at] = row(read->state);
+      plan.neighbor_events[at] = events(read->event);
+      plan.neighbor_ages[at] = read->age;
+    }
+  }
+  for (const auto& commit : draft.commits) {
+    plan.commit_slots.push_back(commit.slot);
+    plan.commit_rows.push_back(row(commit.state));
+  }
+
+  plan.events = events.keys();
+  plan.loads = slots.keys();
+  const auto loaded = static_cast<int32_t>(plan.loads.size());
+  for (auto* rows :
+       {&plan.update_inputs, &plan.query_rows, &plan.neighbor_rows, &plan.commit_rows}) {
+    for (int32_t& value : *rows) value = value < -1 ? loaded - 2 - value : value;
+  }
+  for (int32_t slot : plan.loads) plan.row_nodes.push_back(slot / layout.slots_per_node);
+  plan.row_nodes.insert(plan.row_nodes.end(), update_nodes.begin(), update_nodes.end());
+
+  const int32_t live = plan.live_waves.back();
+  plan.update_readers = positions_by_value(plan.update_inputs.data(), 2 * live, loaded, live);
+  plan.neighbor_readers = layout.gradient
+                              ? positions_by_value(plan.neighbor_rows.data(),
+                                                   plan.neighbor_rows.size(), 0, loaded + live)
+                              : Readers{{0}, {}};
+  return plan;
+}
+
+}  // namespace metatgn
