@@ -8,6 +8,7 @@ import typer
 
 from metatgn.errors import MetaTGNError
 
+from . import data
 from .output import note
 
 app = typer.Typer(
@@ -15,6 +16,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(data.prepare)
+app.command()(data.datasets)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

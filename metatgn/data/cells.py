@@ -1,0 +1,145 @@
+"""From a column of cells, typed or text, to ids, numbers and categories."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.large_string()
+MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+# Wide on purpose: "12 kg" and "(3.5)" are to be reported as bad numbers, not taken as categories.
+_NUMBER_LIKE = re.compile(
+    r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£¥\s]*(\s[^\W\d]{1,4})?", re.IGNORECASE
+)
+_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_LAST_MARK = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class BadCell(Exception):
+    """The cell at `index` cannot be used. Whoever knows the table adds its file, row and column."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = int(index)
+
+
+class Coded(NamedTuple):
+    """A column of text in which row k holds `values[codes[k]]`. A value may be listed twice."""
+
+    codes: np.ndarray
+    values: pa.Array
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), TEXT)
+
+
+def refuse(bad: np.ndarray, column: pa.ChunkedArray, problem: str) -> None:
+    """Raise for the first cell marked `bad`, if any."""
+    if bad.any():
+        index = int(bad.argmax())
+        value = column[index].cast(TEXT).as_py() or ""
+        raise BadCell(index, f"{value[:60]!r} {problem}" if value.strip() else "the cell is blank.")
+
+
+def coded(column: pa.ChunkedArray) -> Coded:
+    """The cells as text without surrounding spaces; "" where blank."""
+    if not len(column):
+        return Coded(np.empty(0, np.int32), pa.array([], TEXT))
+    chunks = column.dictionary_encode("encode").chunks
+    values = chunks[-1].dictionary
+    if pa.types.is_floating(values.type) and pc.all(pc.equal(values, pc.floor(values))).as_py():
+        # pandas turns whole numbers into floats as soon as one is missing.
+        values = values.cast(pa.decimal128(38, 0), safe=False)
+    values = pc.utf8_trim_whitespace(values.cast(TEXT))
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    return Coded(codes, values.fill_null("") if values.null_count else values)
+
+
+def read_names(column: pa.ChunkedArray) -> Coded:
+    """Ids, none of which may be blank."""
+    names = coded(column)
+    blank = pc.binary_length(names.values).to_numpy() == 0
+    if blank.any():
+        refuse(blank[names.codes], column, "is blank.")
+    return names
+
+
+def read_categories(
+    column: pa.ChunkedArray, known: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Positions in `known` extended by the new categories, NaN where blank; and that list."""
+    codes, values = coded(column)
+    folded = [unicodedata.normalize("NFKC", value).casefold() for value in values.to_pylist()]
+    known = (*known, *sorted(set(folded).difference(known, [""])))
+    position = {category: code for code, category in enumerate(known)}
+    return np.array([position.get(value, np.nan) for value in folded], np.float32)[codes], known
+
+
+def holds_numbers(column: pa.ChunkedArray) -> bool:
+    """Whether the column is meant as numbers: at least half of its first filled cells look so."""
+    if not is_text(column):
+        return True
+    cells = (cell.strip().lower() for cell in column.drop_null()[:1000].to_pylist())
+    votes = [c in _TRUTH or bool(_NUMBER_LIKE.fullmatch(c)) for c in cells if c not in MISSING]
+    return 2 * sum(votes) >= len(votes)
+
+
+def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
+    """The mark that the first cells prove, if they agree. "1,234" and "1.234" prove nothing."""
+    cells = {c.strip() for col in columns if is_text(col) for c in col[:200].to_pylist() if c}
+    found = (_LAST_MARK.fullmatch(cell) for cell in cells if not _EITHER_MARK.fullmatch(cell))
+    marks = {match[1] for match in found if match and match[0].count(match[1]) == 1}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") -> np.ndarray:
+    """The cells as floats, NaN where blank. `fix` is advice for a cell that is no number."""
+    if pa.types.is_temporal(column.type):
+        raise BadCell(0, "it holds dates, not numbers.")
+    numbers = None if decimal == "," and is_text(column) else _as_floats(column)
+    if numbers is None:
+        codes, values = coded(column)
+        plain = _plain_numbers(values, decimal)
+        valid = pc.match_substring_regex(plain, r"^([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$")
+        if pc.any(pc.match_substring(plain, ",")).as_py():
+            fix = f"If its marks are the cause, pass --decimal , or --decimal . {fix}"
+        bad = ~valid.to_numpy(zero_copy_only=False)[codes]
+        refuse(bad, column, f"is not a number. Correct it or leave it blank. {fix}".strip())
+        numbers = plain.cast(pa.float64()).to_numpy()[codes]
+    refuse(np.abs(numbers) > np.finfo(np.float32).max, column, "is infinite or too large.")
+    return numbers
+
+
+def _as_floats(column: pa.ChunkedArray) -> np.ndarray | None:
+    try:
+        floating = pa.types.is_floating(column.type) and column.type != pa.float16()
+        return (column if floating else column.cast(pa.float64(), safe=False)).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
+    """Respell numbers with a decimal point and no grouping. What is no number stays none."""
+    values = pc.replace_substring(pc.utf8_lower(values), "\u2212", "-")
+    if decimal:
+        group = rf"[{'.' if decimal == ',' else ','}' \x{{a0}}\x{{202f}}]"
+        grouped = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal}\d*)?$"
+        ungrouped = pc.replace_substring_regex(values, group, "")
+        values = pc.if_else(pc.match_substring_regex(values, grouped), ungrouped, values)
+    if decimal == ",":
+        values = pc.replace_substring(pc.replace_substring(values, ".", ",,"), ",", ".")
+    words = dict.fromkeys(MISSING, "nan") | _TRUTH
+    return pc.coalesce(
+        _texts(list(words.values())).take(pc.index_in(values, _texts(list(words)))), values
+    )
+
+
+def _texts(values: Sequence[str]) -> pa.Array:
+    return pa.array(values, TEXT)

@@ -1,0 +1,282 @@
+"""Text tables. The first lines give the delimiter and the header; pyarrow parses the rest."""
+
+import codecs
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import reduce
+from itertools import chain, dropwhile, islice
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from metatgn.data.cells import is_text
+from metatgn.data.files import File
+from metatgn.data.limits import check_limit
+from metatgn.data.names import name_key
+from metatgn.data.schema import numbered_columns
+from metatgn.data.tables import Table, distinct_names
+from metatgn.errors import InputError
+from metatgn.progress import Progress
+
+JODIE_FEATURES = "comma_separated_list_of_features"
+
+_HEAD_LINES = 250
+_BLOCK_BYTES = 4 << 20
+# Fed to the parser after the last line: it becomes part of a cell only inside an open quote.
+_END = "\uffff"
+
+
+class _Record(NamedTuple):
+    """A row that is not blank, and the number of lines before it."""
+
+    offset: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def has_value(self) -> bool:
+        """Whether some cell is a number or a date, which a column's name seldom is."""
+        counts = ((sum(map(str.isdigit, c)), sum(map(str.isalpha, c))) for c in self.cells)
+        return any(digits > min(letters, 3) for digits, letters in counts)
+
+
+class DelimitedTable(Table):
+    """A file of cells separated by commas, tabs, semicolons, bars or spaces.
+
+    `expected` holds the keys of names that a header would have. With None there is no header.
+    """
+
+    delimiter: str
+
+    def __init__(
+        self, file: File, expected: Collection[str] | None, encoding: str, progress: Progress
+    ) -> None:
+        self.title, self.file, self._progress = str(file.path), file, progress
+        try:
+            self._encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+            "".encode(encoding)
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is not known. Try utf-16 or cp1252.") from None
+        with self._text() as text:
+            lines = list(islice(text, _HEAD_LINES))
+            self.delimiter = "," if expected is None else _delimiter(lines)
+            records = list(_records(lines, self.delimiter))
+        if not records:
+            raise InputError(f"{self.title} is empty.")
+
+        header, body = (None, records) if expected is None else _divide(records, expected)
+        self._offset = body[0].offset if body else len(lines)
+        top = header.offset if header else self._offset
+        self.preamble = [line.strip() for line in lines[:top] if line.strip()]
+        self.names = distinct_names(_header_cells(header, body))
+        self._head = [record.cells for record in body if len(record.cells) == len(self.names)]
+        self._empty = not body
+
+    def head(self) -> pa.Table:
+        columns = [[row[k] or None for row in self._head] for k in range(len(self.names))]
+        return pa.table([pa.array(column, pa.string()) for column in columns], self.names)
+
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
+        if self._empty:
+            return self.head().select(names)
+        if numeric:
+            with suppress(pa.ArrowInvalid):
+                return self._parse(names, numeric)
+        try:
+            return self._parse(names, ())
+        except pa.ArrowInvalid as error:
+            self._refuse_ragged_row()
+            if self.delimiter == " ":
+                return self._parse_aligned(names)
+            raise InputError(f"{self.title} cannot be parsed: {error}") from None
+
+    def row(self, index: int) -> str:
+        with self._body() as records:
+            return f"line {next(islice(records, index, None)).offset + 1}"
+
+    def _parse(self, names: Sequence[str], numeric: Collection[str]) -> pa.Table:
+        def on_ragged(row: arrow_csv.InvalidRow) -> str:
+            return "error" if row.text.strip(f' \t"{self.delimiter}') else "skip"
+
+        types = {name: pa.float32() if name in numeric else pa.string() for name in self.names}
+        task, batches, count, last = f"Reading {self.file.path.name}", [], 0, None
+        with self._decoding(), self.file.open() as stream:
+            reader = arrow_csv.open_csv(
+                stream,
+                arrow_csv.ReadOptions(
+                    column_names=self.names,
+                    skip_rows=self._offset,
+                    block_size=_BLOCK_BYTES,
+                    encoding=self._encoding,
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=types, null_values=[""], strings_can_be_null=True
+                ),
+            )
+            for batch in reader:
+                batch = _without_blank_rows(batch)
+                batches.append(batch.select(names))
+                count += len(batch)
+                last = batch.columns[-1][-1].as_py() if len(batch) else last
+                check_limit("events", count, self.title)
+                self._progress(task, count, None)
+        self._progress(task, count, count)
+        if isinstance(last, str) and "\n" in last:
+            self._refuse_ragged_row()
+        return pa.Table.from_batches(batches)
+
+    def _parse_aligned(self, names: Sequence[str]) -> pa.Table:
+        """Columns separated by runs of spaces, which pyarrow does not parse."""
+        import pandas as pd
+
+        with self._text() as text:
+            frame = pd.read_csv(
+                text,
+                sep=r"\s+",
+                names=self.names,
+                skiprows=self._offset,
+                dtype=str,
+                na_filter=False,
+            )
+        return pa.Table.from_pandas(frame[list(names)], preserve_index=False)
+
+    def _refuse_ragged_row(self) -> None:
+        """Raise for the first row that has the wrong width or a quote that is never closed."""
+        with self._body() as records:
+            for offset, cells in records:
+                if cells[-1].endswith(_END):
+                    problem = "a quote opens here and never closes. Close or remove it."
+                elif len(cells) != len(self.names):
+                    problem = (
+                        f"the row has {len(cells)} cells, not {len(self.names)}. Complete or "
+                        "remove it, and put quotes around text that holds the delimiter."
+                    )
+                else:
+                    continue
+                if cells != [_END]:
+                    raise InputError(f"{self.title}, line {offset + 1}: {problem}")
+
+    @contextmanager
+    def _body(self) -> Iterator[Iterator[_Record]]:
+        """The data rows with their lines, then `_END`. Slow: only a message needs them."""
+        with self._text() as text:
+            records = _records(chain(text, [_END]), self.delimiter)
+            yield (record for record in records if record.offset >= self._offset)
+
+    @contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        with self._decoding(), self.file.open() as stream:
+            yield io.TextIOWrapper(stream, encoding, newline="")
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise InputError(
+                f"{self.title} is not {self._encoding} text. Name its encoding with --encoding, "
+                "such as cp1252 or utf-16."
+            ) from None
+        except csv.Error as error:
+            raise InputError(f"{self.title} has a quote that never closes ({error}).") from None
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
+    spaced = delimiter == " "
+    if spaced:
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)
+    offset = 0
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield _Record(offset, cells)
+        offset = reader.line_num
+
+
+def _usual_width(records: Sequence[_Record]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. Titles lose a tie."""
+    widths = Counter(len(record.cells) for record in reversed(records))
+    return widths.most_common(1)[0] if records else (0, 0)
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The mark that divides the most lines evenly. Spaces, common in cells, come last."""
+    shapes = {mark: _usual_width(list(_records(lines, mark))) for mark in "\t;,|"}
+    scores = {mark: (min(width, 3), rows) for mark, (width, rows) in shapes.items()}
+    best = max(scores, key=scores.__getitem__)
+    spaced = _usual_width(list(_records(lines, " ")))[0]
+    # KONECT and others separate some columns by tabs and some by spaces.
+    mixed = best == "\t" and lines[0].startswith("%")
+    return " " if spaced > 1 and (mixed or shapes[best][0] < 2) else best
+
+
+def _divide(
+    records: list[_Record], expected: Collection[str]
+) -> tuple[_Record | None, list[_Record]]:
+    """The header, if there is one, and the data rows. Titles and comments are neither."""
+
+    def known(record: _Record) -> int:
+        return sum(name_key(cell) in expected for cell in record.cells)
+
+    def is_comment(record: _Record) -> bool:
+        return record.cells[0] in ("%", "#") and (
+            record.has_value or known(record) < 2 or len(record.cells) != width
+        )
+
+    width = _usual_width(records)[0]
+    records = list(dropwhile(is_comment, records))
+    enough = min(width, 3)
+    values = [k for k, record in enumerate(records) if record.has_value]
+    first = next((k for k in values if records[k].filled >= enough), len(records))
+    # A header may have numbers among its names, but then it has several known names too.
+    headers = [
+        k
+        for k, record in enumerate(records[: first + 1])
+        if known(record) >= enough or (record.filled >= min(width, 2) and not record.has_value)
+    ]
+    if not headers:
+        start = next((k for k in values if records[k].filled > 1), 0)
+        return None, records[start:]
+    best = max(
+        headers,
+        key=lambda k: (known(records[k]), len(records[k].cells) == width, records[k].filled),
+    )
+    return records[best], records[best + 1 :]
+
+
+def _header_cells(header: _Record | None, body: list[_Record]) -> list[str]:
+    width = _usual_width(body)[0]
+    if header is None:
+        return [""] * width
+    cells = header.cells
+    if JODIE_FEATURES in cells:
+        start = cells.index(JODIE_FEATURES)
+        return cells[:start] + [column.name for column in numbered_columns(width - start)]
+    # The header and the rows may differ in their trailing delimiters.
+    shorter = min(width, len(cells))
+    if body and not any(any(record.cells[shorter:]) for record in (header, *body)):
+        return (cells + [""] * width)[:width]
+    return cells
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if not batch.column(0).null_count:
+        return batch
+    filled = [
+        pc.match_substring_regex(c, r"\S").fill_null(False) if is_text(c) else c.is_valid()
+        for c in batch.columns
+    ]
+    return batch.filter(reduce(pc.or_, filled))

@@ -1,0 +1,87 @@
+"""A file of the user's, whether plain, compressed, or the table inside a zip archive."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from metatgn.errors import InputError
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".edges", ".dat"}
+
+
+class File:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Check the path.")
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npy", ".pkl"):
+            raise InputError(f"{path} is in a format that is not read. Save it as CSV or Parquet.")
+        self.path = path
+        self._zipped = path.suffix.lower() == ".zip"
+        self._compression = _COMPRESSIONS.get(path.suffix.lower())
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """The unpacked bytes."""
+        with self._reading():
+            source = self._unzipped if self._zipped else self.path
+            # Not closed here: after an error, pyarrow's reader may still be reading ahead.
+            yield pa.input_stream(source, compression=self._compression)
+
+    def array_beside(self, ending: str) -> np.ndarray | None:
+        """The NumPy array stored beside the table, under its stem and this `ending`."""
+        with self._reading():
+            if self._zipped:
+                name = f"{PurePosixPath(self._member).with_suffix('')}{ending}"
+                with zipfile.ZipFile(self.path) as archive:
+                    return _load(archive.open(name), name) if name in archive.namelist() else None
+            table = self.path.with_suffix("") if self._compression else self.path
+            path = table.with_name(table.stem + ending)
+            return _load(path, str(path)) if path.exists() else None
+
+    @cached_property
+    def _member(self) -> str:
+        with zipfile.ZipFile(self.path) as archive:
+            paths = [PurePosixPath(i.filename) for i in archive.infolist() if not i.is_dir()]
+        paths = [path for path in paths if not path.name.lower().startswith((".", "readme"))]
+        tables = [path for path in paths if path.suffix.lower() in _TABLE_SUFFIXES] or paths
+        # DyGLib's archives hold the raw table beside the processed one.
+        tables = [path for path in tables if path.name.startswith("ml_")] or tables
+        if len(tables) != 1:
+            raise InputError(f"{self.path} holds {len(tables)} tables. Unpack it and name one.")
+        return str(tables[0])
+
+    @cached_property
+    def _unzipped(self) -> pa.Buffer:
+        with zipfile.ZipFile(self.path) as archive:
+            return pa.py_buffer(archive.read(self._member))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise InputError(f"{self.path} cannot be read: permission denied.") from None
+        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{self.path} is damaged, cut off or not what its extension says ({error}). "
+                "Copy or export it again."
+            ) from None
+
+
+def _load(source: Path | IO[bytes], name: str) -> np.ndarray:
+    try:
+        array = np.load(source, "r" if isinstance(source, Path) else None, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{name} is not a NumPy array of numbers: {error}") from None
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be a two-dimensional array of numbers.")
+    return array

@@ -1,0 +1,177 @@
+"""Which column of a new table is what: by the user's word, by usual names, or by a known layout."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metatgn.data import cells, names
+from metatgn.data.limits import check_limit
+from metatgn.data.names import name_key
+from metatgn.data.rows import is_sorted
+from metatgn.data.schema import Schema, numbered_columns
+from metatgn.data.sources import Source
+from metatgn.data.tables import Table
+from metatgn.data.times import TimeStyle, looks_like_dates
+from metatgn.errors import InputError
+
+Layout = Literal["plain", "jodie", "dyglib", "konect"]
+
+
+class TableOptions(TypedDict, total=False):
+    """How to read a table. Columns are given by name, or by position from 0."""
+
+    src: str | int | None
+    dst: str | int | None
+    time: str | int | None
+    label: str | int | None
+    id: str | int | None
+    features: str | Sequence[str | int] | None
+    categorical: str | Sequence[str | int] | None
+    node_features: Source | None
+    bipartite: bool | None
+    time_format: str | None
+    decimal: str | None
+    encoding: str | None
+
+
+def recognise(table: Table) -> Layout:
+    keys = [name_key(name) for name in table.names]
+    if keys[:4] == ["userid", "itemid", "timestamp", "statelabel"]:
+        return "jodie"
+    if {"u", "i", "ts", "idx"} <= set(keys):
+        return "dyglib"
+    konect = not table.has_header and table.preamble and table.preamble[0].startswith("%")
+    return "konect" if konect else "plain"
+
+
+def resolve(table: Table, column: str | int, flag: str) -> str:
+    """The name of the column that the user gave for `flag`."""
+    text = str(column).strip()
+    if found := table.find(text):
+        return found
+    if text.isdecimal() and int(text) < len(table.names):
+        return table.names[int(text)]
+    raise table.missing(f"column {text!r}", f"Give {flag} a name, or a position from 0.")
+
+
+def listed(columns: str | Sequence[str | int] | None) -> list[str | int]:
+    """A list of columns, given as such or as text with commas."""
+    if isinstance(columns, str):
+        return [name for name in columns.split(",") if name.strip()]
+    return list(columns or ())
+
+
+def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
+    """A schema that names the ends, the time, the label and the event id."""
+    told = {role: options.get(role) for role in ("src", "dst", "time", "label", "id")}
+    roles = {
+        role: resolve(table, column, f"--{role}")
+        for role, column in told.items()
+        if isinstance(column, str | int)
+    }
+    if len(set(roles.values())) < len(roles):
+        given = ", ".join(f"--{role} {name}" for role, name in roles.items())
+        raise InputError(f"One column cannot have two roles: {given}.")
+    if table.has_header:
+        _add_usual_names(table, head, roles)
+    else:
+        _add_usual_positions(table, head, roles)
+    if missing := [role for role in ("src", "dst", "time") if role not in roles]:
+        flags = " and ".join(f"--{role}" for role in missing)
+        fix = f"Pass {flags}, each with a column's name or its position from 0."
+        raise table.missing(f"column that is clearly the {' or '.join(missing)}", fix)
+    named = roles["src"], roles["dst"], roles["time"], roles.get("label"), roles.get("id")
+    return Schema(
+        *named, header=tuple(table.names), time_style=TimeStyle().told(options.get("time_format"))
+    )
+
+
+def choose_features(
+    table: Table, schema: Schema, options: TableOptions, numbered: bool
+) -> list[str]:
+    """The named feature columns, or else those of a known layout. `numbered` takes feature_k."""
+    taken = {schema.src, schema.dst, schema.time, schema.label, schema.event_id}
+    if options.get("features") is not None:
+        chosen = [resolve(table, name, "--features") for name in listed(options.get("features"))]
+    elif numbered:
+        present = set(table.names)
+        chosen = [c.name for c in numbered_columns(len(present)) if c.name in present - taken]
+    else:
+        weighted = recognise(table) == "konect" and len(table.names) == 4
+        chosen = ["2"] if weighted and "2" not in taken else []
+    check_limit("feature columns", len(chosen), table.title, "Name fewer with --features.")
+    if clash := taken.intersection(chosen):
+        raise InputError(
+            f"Column {clash.pop()} is an end, the time, the label or the id of each event, so it "
+            "cannot also be a feature. Remove it from --features."
+        )
+    return list(dict.fromkeys(chosen))
+
+
+def is_bipartite(table: Table, schema: Schema, src: cells.Coded, dst: cells.Coded) -> bool:
+    """Whether the two ends are separate id spaces, where the user has not said."""
+    layout, keys = recognise(table), (name_key(schema.src), name_key(schema.dst))
+    if layout == "konect":
+        return "bip" in table.preamble[0].split()
+    if not table.has_header or {*keys} <= names.SENDERS | names.RECEIVERS:
+        return False
+    if {*keys} & names.USERS and {*keys} & names.ITEMS:
+        return True
+    shared = src.values.filter(pc.is_in(src.values, dst.values))
+    if len(shared) and layout != "dyglib":
+        raise InputError(
+            f"{table.title}: {len(shared):,} of the ids, such as {shared[0].as_py()!r}, occur "
+            f"in both {schema.src} and {schema.dst}. Pass --bipartite if they name different "
+            "things there, or --no-bipartite if they name the same node."
+        )
+    return not len(shared)
+
+
+def _add_usual_names(table: Table, head: pa.Table, roles: dict[str, str]) -> None:
+    free = [name for name in table.names if name not in roles.values()]
+    for role, groups in names.USUAL.items():
+        found = [[name for name in free if name_key(name) in group] for group in groups]
+        # "source" beside "user" and "item" is as likely a channel as an end.
+        rivals = [n for group in (found if role != "time" else found[:1]) for n in group]
+        matches = rivals or found[-1]
+        usable = len(matches) == 1 and (role != "label" or cells.holds_numbers(head[matches[0]]))
+        if role not in roles and usable:
+            roles[role] = table.find(matches[0]) or matches[0]
+
+
+def _add_usual_positions(table: Table, head: pa.Table, roles: dict[str, str]) -> None:
+    """With no header, the ends are the first two columns besides the time."""
+    free = [name for name in table.names if name not in roles.values()]
+    if "time" not in roles:
+        dated = [name for name in free if looks_like_dates(head[name])]
+        if len(dated) == 1:
+            roles["time"] = dated[0]
+        elif free and not dated and (len(table.names) == 3 or recognise(table) == "konect"):
+            # A KONECT file of three columns has weights and no times.
+            if (recognise(table) == "konect") != (len(table.names) == 3):
+                roles["time"] = free[-1]
+        elif len(free) > 3 and not dated and (time := _rising_column(table, free)):
+            roles["time"] = time
+    ends = (name for name in free if name != roles.get("time"))
+    for role in ("src", "dst"):
+        if role not in roles and (name := next(ends, None)):
+            roles[role] = name
+
+
+def _rising_column(table: Table, free: list[str]) -> str | None:
+    """The first or last column, if it alone rises like a time beside two columns of like ids."""
+    columns = table.read(list(dict.fromkeys([*free[:3], free[-1]])))
+    found = []
+    for name, ends in ((free[0], free[1:3]), (free[-1], free[:2])):
+        try:
+            time, _ = TimeStyle("integer").read(columns[name], None)
+        except cells.BadCell:
+            continue
+        src, dst = (set(cells.coded(columns[end]).values.to_pylist()) for end in ends)
+        rises = is_sorted(time) and time[0] < time[-1] and not (np.diff(time) == 1).all()
+        if rises and 2 * len(src & dst) >= len(src | dst):
+            found.append(name)
+    return found[0] if len(found) == 1 else None

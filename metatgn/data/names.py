@@ -1,0 +1,33 @@
+"""The usual names of columns, and the form in which names are compared."""
+
+import re
+
+_SUFFIXES = ("", "id", "node", "nodeid")
+
+
+def name_key(name: str) -> str:
+    """A column name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _spellings(stems: str) -> frozenset[str]:
+    return frozenset(stem + suffix for stem in stems.split() for suffix in _SUFFIXES)
+
+
+SENDERS = _spellings("src source from sender origin")
+RECEIVERS = _spellings("dst dest destination target to receiver recipient")
+USERS = _spellings("user customer")
+ITEMS = _spellings("item product movie")
+
+# For each role, the names to look for; a later group only counts where no earlier one is present.
+USUAL = {
+    "src": (SENDERS, USERS, frozenset({"u"})),
+    "dst": (RECEIVERS, ITEMS, frozenset({"i", "v"})),
+    "time": (
+        frozenset({"time", "timestamp", "ts", "datetime", "eventtime"}),
+        frozenset({"t", "date", "when", "createdat"}),
+    ),
+    "label": (frozenset({"label", "statelabel"}),),
+}
+EVENT_NAMES = frozenset(name for groups in USUAL.values() for group in groups for name in group)
+ID_NAMES = SENDERS | RECEIVERS | USERS | ITEMS | {"id", "ids", "node", "nodeid"}

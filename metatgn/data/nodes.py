@@ -1,0 +1,134 @@
+"""The table between the user's ids and node numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metatgn.data.cells import TEXT, BadCell, Coded, read_names
+from metatgn.data.limits import check_limit
+from metatgn.errors import InputError
+
+Side = Literal["src", "dst"]
+
+_SIDE_MARKS = pa.array(["s", "d"], TEXT)
+_NOTHING = pa.scalar("", TEXT)
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Consecutive nodes from `start` on. A key is a side mark followed by the id."""
+
+    start: int
+    keys: pa.Array
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        numbers = range(self.start, self.start + len(self.keys))
+        return dict(zip(self.keys.to_numpy(zero_copy_only=False), numbers, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """An immutable id table. When `bipartite`, sources and destinations are separate id spaces.
+
+    An extended table shares its blocks, and their indices, with the one it came from. Each block
+    is at least twice the size of the next, so a new node is cheap however many there are.
+    """
+
+    bipartite: bool = False
+    _blocks: tuple[_Block, ...] = ()
+
+    def __len__(self) -> int:
+        return sum(len(block.keys) for block in self._blocks)
+
+    @classmethod
+    def from_table(cls, table: pa.Table, bipartite: bool) -> "Nodes":
+        """The inverse of `to_table`."""
+        keys = _keys(table["id"].combine_chunks(), table["is_destination"].to_numpy())
+        return cls(bipartite, (_Block(0, keys),))
+
+    @classmethod
+    def numbered(cls, count: int) -> "Nodes":
+        """Nodes whose ids are their own numbers."""
+        table = pa.table({"id": np.arange(count), "is_destination": np.zeros(count, bool)})
+        return cls.from_table(table, bipartite=False)
+
+    def to_table(self) -> pa.Table:
+        ids = pc.utf8_slice_codeunits(self._all_keys, 1)
+        return pa.table({"id": ids, "is_destination": self.is_destination})
+
+    @cached_property
+    def is_destination(self) -> np.ndarray:
+        """For each node, whether it is in the destinations' id space. All False in one space."""
+        return pc.starts_with(self._all_keys, "d").to_numpy(zero_copy_only=False)
+
+    def ids(self, numbers: np.ndarray | Sequence[int]) -> pa.Array:
+        """The ids of these nodes, as they were typed."""
+        keys = self._all_keys.take(np.asarray(numbers, np.int64))
+        return pc.utf8_slice_codeunits(keys, 1).cast(pa.string())
+
+    def number(self, ids: Any, side: Side) -> tuple[np.ndarray, "Nodes"]:
+        """The numbers of `ids`, a list or an array, and the table extended by the unknown ones."""
+        if not isinstance(ids, pa.Array | pa.ChunkedArray):
+            ids = pa.array([None if value is None else str(value) for value in ids], TEXT)
+        try:
+            codes, values = read_names(
+                pa.chunked_array([ids]) if isinstance(ids, pa.Array) else ids
+            )
+        except BadCell as error:
+            raise InputError(f"Id number {error.index + 1} is blank.") from None
+        numbers, nodes = self._number(values, np.full(len(values), side == "dst"))
+        return numbers[codes], nodes
+
+    def number_events(
+        self, src: Coded, dst: Coded, order: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, "Nodes"]:
+        """Number both ends of events. New nodes follow their first appearance along `order`."""
+        firsts = []
+        for end, (codes, values) in enumerate((src, dst)):
+            first = np.full(len(values), len(order), np.int32)
+            np.minimum.at(first, codes[order], np.arange(len(order), dtype=np.int32))
+            firsts.append(2 * first + end)
+        arrival = np.argsort(np.concatenate(firsts))
+        ids = pa.concat_arrays([src.values, dst.values]).take(arrival)
+        numbers = np.empty(len(arrival), np.int32)
+        numbers[arrival], nodes = self._number(ids, arrival >= len(src.values))
+        return numbers[src.codes], numbers[len(src.values) :][dst.codes], nodes
+
+    @cached_property
+    def _all_keys(self) -> pa.Array:
+        keys = [block.keys for block in self._blocks] or [_SIDE_MARKS[:0]]
+        return keys[0] if len(keys) == 1 else pa.concat_arrays(keys)
+
+    def _number(self, ids: pa.Array, is_destination: np.ndarray) -> tuple[np.ndarray, "Nodes"]:
+        keys = _keys(ids, is_destination & self.bipartite)
+        numbers = np.empty(len(keys), np.int32)
+        unknown = np.arange(len(keys))
+        if self._blocks:
+            wanted = keys.to_numpy(zero_copy_only=False)
+            for block in self._blocks:
+                found = map(block.index.get, wanted[unknown], repeat(-1))
+                numbers[unknown] = np.fromiter(found, np.int32, len(unknown))
+                unknown = unknown[numbers[unknown] < 0]
+        if not len(unknown):
+            return numbers, self
+
+        new = keys.take(unknown).dictionary_encode()
+        check_limit("nodes", len(self) + len(new.dictionary), "The dataset")
+        numbers[unknown] = len(self) + new.indices.to_numpy()
+        blocks, last = list(self._blocks), _Block(len(self), new.dictionary)
+        while blocks and len(blocks[-1].keys) < 2 * len(last.keys):
+            before = blocks.pop()
+            last = _Block(before.start, pa.concat_arrays([before.keys, last.keys]))
+        return numbers, Nodes(self.bipartite, (*blocks, last))
+
+
+def _keys(ids: pa.Array, is_destination: np.ndarray) -> pa.Array:
+    marks = _SIDE_MARKS.take(is_destination.astype(np.int8))
+    return pc.binary_join_element_wise(marks, ids.cast(TEXT), _NOTHING)

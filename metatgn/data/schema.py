@@ -1,0 +1,89 @@
+"""What a dataset remembers of its table, so that later input and output speak the user's terms."""
+
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from metatgn.data.cells import BadCell
+from metatgn.data.times import TimeStyle
+from metatgn.errors import InputError
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature column. A categorical one holds positions in `categories`, which only grows."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+def numbered_columns(count: int) -> tuple[Column, ...]:
+    """Columns for features that came without names."""
+    return tuple(Column(f"feature_{position}") for position in range(count))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The roles and spellings of a table's columns.
+
+    `header` lists all of them, used or not. A table with no header has the names "0", "1", ...
+    """
+
+    src: str = "src"
+    dst: str = "dst"
+    time: str = "time"
+    label: str | None = None
+    event_id: str | None = None
+    features: tuple[Column, ...] = ()
+    node_features: tuple[Column, ...] = ()
+    header: tuple[str, ...] = ("src", "dst", "time")
+    time_style: TimeStyle = field(default_factory=TimeStyle)
+    decimal: str | None = None
+
+    @property
+    def time_unit(self) -> str | None:
+        """The unit of the dataset's times: "ns" for dates, and None, unknown, for numbers."""
+        return "ns" if self.time_style.kind == "date" else None
+
+    def parse_time(self, value: str | float | date | np.generic) -> int | float:
+        """One time in the dataset's units. A fraction stays a fraction."""
+        if isinstance(value, str) and self.decimal == "," and self.time_style.kind != "date":
+            value = value.replace(",", ".")
+        # As text, a pandas Timestamp keeps its nanoseconds and a large integer its digits.
+        style = (
+            self.time_style
+            if isinstance(value, str | int)
+            else replace(self.time_style, date_format=None)
+        )
+        try:
+            time, _ = style.read(pa.chunked_array([[str(value)]]), None)
+        except BadCell as error:
+            raise InputError(f"Cannot read the time: {error}") from None
+        return time[0].item()
+
+    def format_times(self, time: np.ndarray) -> pa.Array:
+        """Times in the user's terms: timestamps where the table had dates, otherwise numbers."""
+        if self.time_style.kind == "date":
+            return pa.array(time, pa.timestamp("ns", "UTC" if self.time_style.zoned else None))
+        return pa.array(time)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        rebuilt: dict[str, Any] = {
+            key: tuple(
+                Column(c["name"], None if c["categories"] is None else tuple(c["categories"]))
+                for c in saved[key]
+            )
+            for key in ("features", "node_features")
+        }
+        rebuilt |= {
+            "header": tuple(saved["header"]),
+            "time_style": TimeStyle(**saved["time_style"]),
+        }
+        return cls(**saved | rebuilt)

@@ -1,0 +1,80 @@
+"""Opens whatever the user has as a table."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import pyarrow as pa
+
+from metatgn.data.cells import read_names
+from metatgn.data.delimited import DelimitedTable
+from metatgn.data.files import File
+from metatgn.data.names import ID_NAMES, name_key
+from metatgn.data.schema import numbered_columns
+from metatgn.data.tables import MemoryTable, ParquetTable, Table
+from metatgn.errors import InputError
+from metatgn.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Mapping[str, Any]]
+"""A path, a pandas DataFrame, a pyarrow Table, a dict of columns, or a PyG `TemporalData`."""
+
+
+def open_table(
+    source: Source,
+    expected: Collection[str] | None,
+    encoding: str | None = None,
+    progress: Progress = silent,
+) -> Table:
+    """`expected` holds the keys of names that mark a header; with None, text has no header."""
+    if isinstance(source, str | os.PathLike):
+        file = File(Path(source))
+        if file.path.suffix.lower() in (".parquet", ".pq"):
+            return ParquetTable(file.path)
+        return DelimitedTable(file, expected, encoding or "utf-8", progress)
+    if is_temporal_data(source):
+        return MemoryTable(_temporal_data_columns(source))
+    if isinstance(source, pa.Table) or hasattr(source, "items"):
+        return MemoryTable(source)
+    raise InputError(
+        f"A {type(source).__name__} is not a table. Pass a path, a DataFrame or a dict of columns."
+    )
+
+
+def is_temporal_data(source: object) -> bool:
+    # By name, because importing PyG would import torch.
+    return any(kind.__name__ == "TemporalData" for kind in type(source).__mro__)
+
+
+def read_ids(source: Source, *, names: Iterable[str] = (), encoding: str | None = None) -> pa.Array:
+    """The ids of a one-column table, in order.
+
+    The first line is a header if it is a usual name, such as `id` or `user`, or is among `names`.
+    """
+    table = open_table(source, None, encoding)
+    if len(table.names) != 1:
+        raise InputError(f"{table.title} has {len(table.names)} columns. List one id on each line.")
+    with table.blame(table.names[0]):
+        codes, values = read_names(table.read(table.names).column(0))
+    ids = values.take(codes).cast(pa.string())
+    headers = ID_NAMES | {name_key(name) for name in names if not name.isdigit()}
+    if len(ids) and not table.has_header and name_key(ids[0].as_py()) in headers:
+        ids = ids[1:]
+    if not len(ids):
+        raise InputError(f"{table.title} lists no ids.")
+    return ids
+
+
+def _temporal_data_columns(data: Any) -> dict[str, Any]:
+    fields = {"src": "src", "dst": "dst", "t": "time", "y": "label", "msg": "msg"}
+    columns = {
+        name: data[key].detach().cpu().numpy() for key, name in fields.items() if key in data
+    }
+    if (messages := columns.pop("msg", None)) is not None:
+        messages = messages.reshape(len(messages), -1)
+        names = (column.name for column in numbered_columns(messages.shape[1]))
+        columns |= zip(names, messages.T, strict=True)
+    return columns

@@ -1,0 +1,104 @@
+"""What a dataset holds, and what became of each column of its table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metatgn.data.dataset import Dataset
+from metatgn.data.encoder import ONE_HOT_CATEGORIES
+from metatgn.data.schema import Column
+from metatgn.data.splits import quantile_cuts
+from metatgn.data.writing import readable_times
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`ties` counts events at the time of the one before, `repeats` those whose pair came before,
+    and `shared_ids` the ids that occur both as a source and as a destination."""
+
+    name: str
+    events: int
+    nodes: int
+    edge_features: int
+    node_features: int
+    bipartite: bool
+    sources: int
+    destinations: int
+    shared_ids: int
+    first_time: str | float
+    last_time: str | float
+    ties: int
+    repeats: int
+    self_loops: int
+    splits: dict[str, int]
+    skipped: int
+    columns: dict[str, str]
+    node_columns: dict[str, str]
+    notes: list[str]
+
+
+def summarize(dataset: Dataset) -> Summary:
+    nodes, schema, time = dataset.nodes, dataset.schema, dataset.time
+    sources, destinations = (
+        nodes.ids(np.flatnonzero(np.bincount(end))) for end in (dataset.src, dataset.dst)
+    )
+    pairs = np.sort(dataset.src.astype(np.int64) * len(nodes) + dataset.dst)
+    span = readable_times(schema.format_times(time[[0, -1]]))
+    first, last = (span.cast(pa.string()) if schema.time_unit else span).to_pylist()
+    train_end, val_end = quantile_cuts(time)
+    splits = {"train": train_end, "val": val_end - train_end, "test": len(time) - val_end}
+    notes = list(dataset.notes)
+    if dataset.skipped:
+        notes.append(f"Skipped {dataset.skipped:,} row(s) whose events were already known.")
+    if not all(splits.values()):
+        notes.append("There are too few distinct times to split the events for training.")
+    return Summary(
+        name=dataset.name,
+        events=len(dataset),
+        nodes=len(nodes),
+        edge_features=len(schema.features),
+        node_features=len(schema.node_features),
+        bipartite=nodes.bipartite,
+        sources=len(sources),
+        destinations=len(destinations),
+        shared_ids=pc.is_in(sources, destinations).true_count,
+        first_time=first,
+        last_time=last,
+        ties=int((time[1:] == time[:-1]).sum()),
+        repeats=int((pairs[1:] == pairs[:-1]).sum()),
+        self_loops=int((dataset.src == dataset.dst).sum()),
+        splits=splits,
+        skipped=dataset.skipped,
+        columns=_columns(dataset),
+        node_columns=_features(schema.node_features, dataset.node_features),
+        notes=notes,
+    )
+
+
+def _columns(dataset: Dataset) -> dict[str, str]:
+    schema, style = dataset.schema, dataset.schema.time_style
+    times = f"dates ({style.date_format or 'ISO 8601'})" if schema.time_unit else "numbers"
+    columns = dict.fromkeys(schema.header, "not used")
+    columns |= {schema.src: "source", schema.dst: "destination", schema.time: f"time: {times}"}
+    if schema.event_id:
+        columns[schema.event_id] = "event id"
+    if schema.label and dataset.labels is not None:
+        positive, blank = (dataset.labels > 0).sum(), np.isnan(dataset.labels).sum()
+        columns[schema.label] = f"label: {positive:,} positive, {blank:,} blank"
+    return columns | _features(schema.features, dataset.features)
+
+
+def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:
+    described = {}
+    for column, blanks in zip(columns, np.isnan(raw).sum(axis=0), strict=True):
+        if column.categories is None:
+            kind = "numbers, scaled from training rows"
+        else:
+            kind = f"{len(column.categories):,} categories, one-hot from training rows"
+            kind += f" (the {ONE_HOT_CATEGORIES} commonest)" * (
+                len(column.categories) > ONE_HOT_CATEGORIES
+            )
+        described[column.name] = f"feature: {kind}" + (f", {blanks:,} blank" if blanks else "")
+    return described

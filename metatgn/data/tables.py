@@ -1,0 +1,156 @@
+"""What the importer needs of a table, whatever its format; and tables that are already typed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from metatgn.data.cells import BadCell
+from metatgn.data.limits import check_limit
+from metatgn.data.names import name_key
+from metatgn.errors import InputError
+
+
+class Table(ABC):
+    """Named columns of cells. With no header, the names are the positions "0", "1", ..."""
+
+    title: str
+    names: list[str]
+    preamble: Sequence[str] = ()
+    delimiter: str | None = None
+
+    @abstractmethod
+    def head(self) -> pa.Table:
+        """The first rows."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
+        """These columns. Those in `numeric` may come as float32, to save memory."""
+
+    def row(self, index: int) -> str:
+        """How the user finds the row at `index`."""
+        return f"row {index + 1}"
+
+    @property
+    def has_header(self) -> bool:
+        return any(name != str(position) for position, name in enumerate(self.names))
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, in whatever letter case and punctuation."""
+        matches = [name] if name in self.names else self._by_key.get(name_key(name), [])
+        if len(matches) > 1 or f"{name} (2)" in self.names:
+            raise InputError(f"{self.title} has several columns named {name!r}. Rename one.")
+        return matches[0] if matches else None
+
+    def missing(self, what: str, fix: str) -> InputError:
+        """The error for a column that is not there."""
+        listed = ", ".join(name[:40] for name in self.names[:12])
+        listed += ", ..." * (len(self.names) > 12)
+        found = f"Its columns are {listed}" if self.has_header else "It has no header"
+        count = f"{len(self.names)} column{'s' * (len(self.names) != 1)}"
+        return InputError(f"{self.title} ({count}) has no {what}. {found}. {fix}")
+
+    @contextmanager
+    def blame(self, name: str) -> Iterator[None]:
+        """Turn a bad cell of the column `name` into a message that says where it is."""
+        try:
+            yield
+        except BadCell as error:
+            place = f"{self.title}, {self.row(error.index)}, column {name}"
+            raise InputError(f"{place}: {error}") from None
+        except pa.ArrowNotImplementedError:
+            raise InputError(
+                f"{self.title}, column {name}: its type cannot be used here. "
+                "Each cell must be one number, date or text."
+            ) from None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        by_key: dict[str, list[str]] = {}
+        for name in self.names:
+            by_key.setdefault(name_key(name) or name, []).append(name)
+        return by_key
+
+
+def distinct_names(header: Sequence[object]) -> list[str]:
+    """Names for a header's columns: a blank one is its position, a repeated one is counted."""
+    seen: dict[str, int] = {}
+    names = []
+    for position, cell in enumerate(header):
+        name = str(cell).strip() or str(position)
+        seen[name] = seen.get(name, 0) + 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+class MemoryTable(Table):
+    """A pandas DataFrame, a pyarrow Table, or a dict of columns."""
+
+    def __init__(self, source: Any) -> None:
+        self.title = "The table"
+        arrow = isinstance(source, pa.Table)
+        pairs = list(
+            zip(source.column_names, source.columns, strict=True) if arrow else source.items()
+        )
+        self.names = distinct_names([name for name, _ in pairs])
+        try:
+            self._table = pa.table([_to_arrow(column) for _, column in pairs], self.names)
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(f"The table's columns cannot be read: {error}.") from None
+        check_limit("events", len(self._table), self.title)
+
+    def head(self) -> pa.Table:
+        return self._table[:200]
+
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
+        return self._table.select(names)
+
+
+class ParquetTable(Table):
+    """A Parquet file, of which only the columns in use are read."""
+
+    def __init__(self, path: Path) -> None:
+        from pyarrow import parquet
+
+        self.title = str(path)
+        with self._reading():
+            self._file = parquet.ParquetFile(path)
+        self._stored = self._file.schema_arrow.names
+        self.names = distinct_names(self._stored)
+        check_limit("events", self._file.metadata.num_rows, self.title)
+
+    def head(self) -> pa.Table:
+        with self._reading():
+            first = next(self._file.iter_batches(200), None)
+        table = self._file.schema_arrow.empty_table() if first is None else first
+        return pa.table([_to_arrow(column) for column in table.columns], self.names)
+
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
+        stored = [self._stored[self.names.index(name)] for name in names]
+        with self._reading():
+            table = self._file.read(stored)
+            return pa.table([_to_arrow(table[name]) for name in stored], list(names))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise InputError(f"{self.title} cannot be read as Parquet: {error}") from None
+
+
+def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            # Mixed types, or integers beyond 64 bits. NaN is the one value unequal to itself.
+            column = pa.array([None if v is None or v != v else str(v) for v in column])
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    plain_text = column.type in (pa.null(), pa.string_view())
+    return column.cast(pa.string()) if plain_text else column

@@ -1,0 +1,74 @@
+"""Writes results as CSV or Parquet."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from metatgn.data.cells import is_text
+from metatgn.errors import InputError
+from metatgn.storage import replacing
+
+# What a spreadsheet would run. "-5", "+4917" and "@ann" call nothing, and are written unchanged.
+_FORMULA = r"(?s)^(\s*(?:=|[-+@].*[(|!]))"
+
+
+def write_table(
+    path: str | os.PathLike[str], batches: pa.Table | Iterable[pa.Table], *, force: bool = False
+) -> int:
+    """Write tables that share their columns as one file, atomically. Returns the number of rows.
+
+    The path is checked before the first table is asked for.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .parquet.")
+    count = 0
+    with replacing(path, force=force) as scratch, scratch.open("wb") as file:
+        tables: Iterator[pa.Table] = iter([batches] if isinstance(batches, pa.Table) else batches)
+        if suffix == ".csv":
+            for position, table in enumerate(tables):
+                _write_csv(table, file, header=position == 0)
+                count += len(table)
+        else:
+            from pyarrow import parquet
+
+            first = next(tables, pa.table({}))
+            with parquet.ParquetWriter(file, first.schema) as writer:
+                for table in chain([first], tables):
+                    writer.write_table(table.cast(first.schema))
+                    count += len(table)
+    return count
+
+
+def readable_times(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Timestamps in the coarsest unit that holds them, so that they print with no idle zeros."""
+    if pa.types.is_timestamp(column.type):
+        for unit in ("s", "ms", "us"):
+            with suppress(pa.ArrowInvalid):
+                return column.cast(pa.timestamp(unit, column.type.tz))
+    return column
+
+
+def _write_csv(table: pa.Table, file: object, header: bool) -> None:
+    columns = [_inert(c) if is_text(c) else readable_times(c) for c in table.columns]
+    names = _inert(pa.array(table.column_names, pa.string()))
+    # pyarrow quotes either all text or none of it.
+    texts = (text for text in (names, *columns) if is_text(text))
+    special = any(pc.any(pc.match_substring_regex(text, '[",\r\n]')).as_py() for text in texts)
+    style = "needed" if special else "none"
+    options = csv.WriteOptions(header, quoting_style=style, quoting_header=style)
+    try:
+        csv.write_csv(pa.table(columns, names.to_pylist()), file, options)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"A column cannot be written as CSV ({error}). Write .parquet.") from None
+
+
+def _inert(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return pc.replace_substring_regex(text, _FORMULA, r"'\1")
