@@ -1,0 +1,155 @@
+"""The configuration of a run. The command line, the API and saved runs all use this one."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
+
+from metatgn.errors import InputError
+
+Updates = Literal["exact", "batched"]
+Protocol = Literal["strict", "published"]
+Device = Literal["auto", "cpu", "cuda"]
+Negatives = Literal["random", "historical", "inductive"]
+SplitName = Literal["val", "test"]
+
+MAX_LEVELS = 16
+_RANGES = {
+    "levels": (1, MAX_LEVELS),
+    "period": (0, 10**9),
+    "epochs": (1, 10**6),
+    "patience": (1, 10**6),
+    "batch_size": (1, 10**6),
+    "dim": (1, 8192),
+    "heads": (1, 64),
+    "neighbors": (1, 256),
+    "seed": (0, 2**32 - 1),
+    "threads": (1, 256),
+}
+
+
+def flag(name: str) -> str:
+    """The command-line flag of an option."""
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """MeTA's settings, with one magnitude for each level. The defaults are the paper's."""
+
+    magnitudes: tuple[float, ...] = (0.1, 0.8)
+    period: int = 10
+    strategies: tuple[str, ...] = ("remove", "perturb", "add")
+    cross_level: bool = True
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.levels <= MAX_LEVELS:
+            raise InputError(f"--magnitudes takes 1 to {MAX_LEVELS} values, one for each level.")
+        for magnitude in self.magnitudes:
+            if not 0 <= magnitude <= 1:
+                raise InputError(f"--magnitudes must lie between 0 and 1, not {magnitude}.")
+
+    @property
+    def levels(self) -> int:
+        return len(self.magnitudes)
+
+
+PLAIN = Augmentation(magnitudes=(0.0,), period=0, strategies=())
+"""One level that is fed the events as they are: the backbone without MeTA."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything that decides what a run learns. docs/training.md explains each option."""
+
+    model: str = "tgn"
+    cell: str | None = None
+    dim: int = 100
+    heads: int = 2
+    neighbors: int = 10
+    dropout: float = 0.1
+    updates: Updates = "exact"
+
+    # None leaves a setting of the tower to `Augmentation`.
+    augment: bool = True
+    levels: int | None = None
+    magnitudes: tuple[float, ...] | None = None
+    period: int | None = None
+    strategies: tuple[str, ...] | None = None
+    cross_level: bool | None = None
+
+    protocol: Protocol = "strict"
+    val_from: str | None = None
+    test_from: str | None = None
+
+    epochs: int = 50
+    patience: int = 10
+    batch_size: int = 200
+    lr: float = 1e-3
+    seed: int = 0
+    device: Device = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            self._settle(field.name, field.type, getattr(self, field.name))
+        if not (math.isfinite(self.lr) and self.lr > 0):
+            raise InputError(f"--lr must be above 0, not {self.lr}.")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}.")
+        _ = self.augmentation
+
+    def _settle(self, name: str, kind: Any, value: Any) -> None:
+        """Check one option, and give it the form in which it is stored and compared."""
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise InputError(f"{flag(name)} is one of {', '.join(get_args(kind))}, not {value!r}.")
+        if value is None:
+            return
+        if name in _RANGES:
+            low, high = _RANGES[name]
+            if not hasattr(value, "__index__") or not low <= value <= high:
+                raise InputError(
+                    f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}."
+                )
+            value = int(value)
+        elif name in ("magnitudes", "strategies"):
+            items = value.replace(",", " ").split() if isinstance(value, str) else value
+            try:
+                value = tuple(map(float if name == "magnitudes" else str, items))
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{flag(name)} takes a list such as 0.1,0.8, not {value!r}."
+                ) from None
+        elif name in ("val_from", "test_from"):
+            value = str(value)
+        object.__setattr__(self, name, value)
+
+    @property
+    def augmentation(self) -> Augmentation:
+        """The tower that these options describe."""
+        names = ("levels", "magnitudes", "period", "strategies", "cross_level")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if not self.augment:
+            if given:
+                raise InputError(
+                    f"--no-augment leaves no tower for {flag(next(iter(given)))} to set. "
+                    "Drop one of the two."
+                )
+            return PLAIN
+        if levels := given.pop("levels", None):
+            low, high = Augmentation.magnitudes
+            step = (high - low) / max(levels - 1, 1)
+            given.setdefault("magnitudes", tuple(round(low + i * step, 9) for i in range(levels)))
+            if len(given["magnitudes"]) != levels:
+                raise InputError(
+                    f"--levels is {levels}, but --magnitudes has {len(given['magnitudes'])} "
+                    "value(s). Give one magnitude for each level."
+                )
+        return Augmentation(**given)
+
+    @classmethod
+    def of(cls, **options: Any) -> "Config":
+        """Like the constructor, but a misspelt option is an `InputError`."""
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - names:
+            raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
+        return cls(**options)

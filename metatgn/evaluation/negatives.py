@@ -1,0 +1,97 @@
+"""Negative examples. A draw is a hash of the event's position, so every model faces the same."""
+
+import numpy as np
+
+from metatgn.data import Dataset
+
+NONE = -1
+"""In place of a node, where no negative is left to draw."""
+
+
+def uniform(position: np.ndarray, *salts: int | np.ndarray) -> np.ndarray:
+    """Numbers in [0, 1) that depend on the arguments alone: rounds of SplitMix64."""
+    state = position.astype(np.uint64)
+    for salt in salts:
+        state = (state ^ (np.asarray(salt, np.uint64) << np.uint64(32))) + 0x9E3779B97F4A7C15
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+        state ^= state >> 31
+    return (state >> 11) * 2.0**-53
+
+
+def pair_keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    return src.astype(np.int64) << 32 | dst.astype(np.int64)
+
+
+def tie_numbers(time: np.ndarray) -> np.ndarray:
+    """For sorted times, the number of distinct earlier ones."""
+    return np.cumsum(np.diff(time, prepend=time[:1]) > 0)
+
+
+class _Exclusions:
+    """Finds the n-th item of a pool that a group has not excluded, with no trial and error."""
+
+    def __init__(self, groups: np.ndarray, items: np.ndarray) -> None:
+        keys = np.unique(pair_keys(groups, items), return_counts=True)[0]
+        self._groups = keys >> 32
+        # Less its rank in its group, an excluded item is the number of free items before it.
+        self._shifted = keys - (np.arange(len(keys)) - np.searchsorted(self._groups, self._groups))
+
+    def count(self, group: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._groups, group, "right") - np.searchsorted(self._groups, group)
+
+    def nth_free(self, group: np.ndarray, n: np.ndarray) -> np.ndarray:
+        passed = np.searchsorted(self._shifted, pair_keys(group, n), "right")
+        return n + passed - np.searchsorted(self._groups, group)
+
+
+class Destinations:
+    """Draws destinations from `pool`, a sorted array, for the events at `events`.
+
+    With `avoid`, a draw is never a true destination of the event's source at the event's time.
+    """
+
+    def __init__(self, dataset: Dataset, events: np.ndarray, pool: np.ndarray, avoid: bool) -> None:
+        self.pool, self._events = pool, events
+        source_at_time = pair_keys(tie_numbers(dataset.time[events]), dataset.src[events])
+        self._group = np.unique(source_at_time, return_inverse=True)[1]
+        true = slice(None if avoid else 0)
+        items = np.searchsorted(pool, dataset.dst[events][true])
+        self._excluded = _Exclusions(self._group[true], items)
+
+    def draw(self, count: int, *salts: int, rows: slice = slice(None)) -> np.ndarray:
+        """[events, count] distinct destinations, padded with `NONE` where the pool runs out."""
+        group, position = self._group[rows, None], self._events[rows, None]
+        free = len(self.pool) - self._excluded.count(group)
+        # One from each of `count` equal strata, all turned by one random offset.
+        column = np.arange(count)
+        low, high = column * free // count, (column + 1) * free // count
+        within = (uniform(position, *salts, column + 1) * (high - low)).astype(np.int64)
+        offset = (uniform(position, *salts, 0) * free).astype(np.int64)
+        item = self._excluded.nth_free(group, (low + within + offset) % np.maximum(free, 1))
+        return np.where(high > low, self.pool.take(item, mode="clip"), NONE).astype(np.int32)
+
+
+def earlier_pairs(dataset: Dataset, events: np.ndarray, first_from: int) -> np.ndarray:
+    """For each event, the position of an earlier one whose pair does not occur at its time.
+
+    Only pairs first seen from position `first_from` on are drawn. Where the events of one time
+    outnumber those pairs, the rest get `NONE`.
+    """
+    keys = pair_keys(dataset.src, dataset.dst)
+    _, first_of_pair, pair = np.unique(keys, return_index=True, return_inverse=True)
+    pool = np.sort(first_of_pair[first_of_pair >= first_from])
+
+    # A tie is named by the position of its first event.
+    ties = np.searchsorted(dataset.time, dataset.time)
+    first = first_of_pair[pair]
+    repeats = (first >= first_from) & (first < ties)
+    excluded = _Exclusions(ties[repeats], np.searchsorted(pool, first[repeats]))
+
+    tie = ties[events]
+    free = np.searchsorted(pool, tie) - excluded.count(tie)
+    found = np.arange(len(events)) - np.searchsorted(tie, tie) < free
+    n = (uniform(events, first_from, 0) * free).astype(np.int64)
+    drawn = np.full(len(events), NONE)
+    drawn[found] = pool[excluded.nth_free(tie[found], n[found])]
+    return drawn

@@ -1,0 +1,35 @@
+"""Encoded event features, from which each step gathers the few rows that it reads."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class EventFeatures:
+    """Rows by event position: a block that may be memory-mapped, then those appended since."""
+
+    def __init__(self, stored: np.ndarray) -> None:
+        self._stored = torch.from_numpy(np.require(stored, np.float32, "W"))
+        self._appended = torch.empty(0, self.width)
+        self._count = 0
+
+    @property
+    def width(self) -> int:
+        return self._stored.shape[1]
+
+    def append(self, rows: np.ndarray) -> None:
+        end = self._count + len(rows)
+        if end > len(self._appended):
+            self._appended = torch.cat([self._appended, torch.empty(end, self.width)])
+        self._appended.numpy()[self._count : end] = rows
+        self._count = end
+
+    def take(self, events: Tensor) -> Tensor:
+        if self.width == 0:
+            return torch.empty(len(events), 0)
+        if self._count == 0:
+            return self._stored.index_select(0, events)
+        stored = len(self._stored)
+        rows = self._stored.index_select(0, events.clamp(max=stored - 1))
+        (newer,) = (events >= stored).nonzero(as_tuple=True)
+        return rows.index_copy_(0, newer, self._appended[events[newer] - stored])

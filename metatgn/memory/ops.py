@@ -1,0 +1,235 @@
+"""The fused kernels as differentiable torch operations, `torch.ops.metatgn.*`.
+
+Only the recurrence and the gathers are in the kernels. Whatever is one large product, before the
+waves or after them, is left to torch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from metatgn import _core
+
+_library = torch.library.Library("metatgn", "DEF")
+
+
+def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
+    # torch.library.custom_op does the same, at twice the cost per call.
+    name = function.__name__
+    _library.define(name + torch.library.infer_schema(function, mutates_args=()))
+    _library.impl(name, function, "CompositeExplicitAutograd")
+    return getattr(torch.ops.metatgn, name).default
+
+
+def _launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
+    passed = {
+        name: to_dlpack(value) if isinstance(value, Tensor) else value
+        for name, value in arguments.items()
+    }
+    kernel(threads=torch.get_num_threads(), **passed)
+
+
+def _tower_outputs(
+    loaded: Tensor, frequencies: Tensor, weight_hh: Tensor, gaps: Tensor, reader_offsets: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    gates, dim = weight_hh.shape
+    return (
+        loaded.new_empty(loaded.shape[0] + gaps.shape[0], dim),
+        loaded.new_empty(reader_offsets.shape[0] - 1, dim if gates == dim else 4 * dim),
+        loaded.new_empty(gaps.shape[0], frequencies.shape[0]),
+    )
+
+
+@_operation
+def tower(
+    loaded: Tensor,
+    features: Tensor,
+    frequencies: Tensor,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor,
+    bias_hh: Tensor,
+    inputs: Tensor,
+    event: Tensor,
+    gaps: Tensor,
+    order: Tensor,
+    waves: Tensor,
+    live_waves: Tensor,
+    reader_offsets: Tensor,
+    reader_positions: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Run a plan's updates through a GRU or tanh cell, with weights as torch's cells hold them.
+
+    Returns all rows of the step, and two tensors for the backward pass. Gradient reaches the
+    weights from the live rows.
+    """
+    rows, saved, encoded = _tower_outputs(loaded, frequencies, weight_hh, gaps, reader_offsets)
+    rows[: loaded.shape[0]] = loaded
+    _launch(_core.encode, gaps=gaps, frequencies=frequencies, encoded=encoded)
+    widths = [loaded.shape[1], features.shape[1], frequencies.shape[0]]
+    other_weight, feature_weight, gap_weight = weight_ih.split_with_sizes(widths, 1)
+    _launch(
+        _core.tower_forward,
+        own_weight=weight_hh,
+        other_weight=other_weight,
+        own_bias=bias_hh,
+        gap_gates=torch.addmm(bias_ih, encoded, gap_weight.T),
+        event_gates=(features if features.shape[1] else features[:0]) @ feature_weight.T,
+        inputs=inputs,
+        event=event,
+        order=order,
+        waves=waves,
+        rows=rows,
+        saved=saved,
+    )
+    return rows, saved, encoded
+
+
+@_operation
+def tower_backward(
+    d_rows: Tensor,
+    rows: Tensor,
+    saved: Tensor,
+    encoded: Tensor,
+    features: Tensor,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    inputs: Tensor,
+    event: Tensor,
+    live_waves: Tensor,
+    reader_offsets: Tensor,
+    reader_positions: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    live, (gates, dim) = saved.shape[0], weight_hh.shape
+    d_input, d_hidden = rows.new_empty(live, gates), rows.new_empty(live, gates)
+    _launch(
+        _core.tower_backward,
+        own_weight=weight_hh,
+        other_weight=weight_ih[:, :dim],
+        inputs=inputs,
+        rows=rows,
+        saved=saved,
+        d_rows=d_rows.contiguous(),
+        live_waves=live_waves,
+        reader_offsets=reader_offsets,
+        reader_positions=reader_positions,
+        d_input=d_input,
+        d_hidden=d_hidden,
+        d_inputs=rows.new_empty(2 * live, dim),
+    )
+    own, other = rows.index_select(0, inputs[:live].flatten()).view(live, 2, dim).unbind(1)
+    message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
+    return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)
+
+
+def _save_tower(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    _, features, _, weight_ih, weight_hh, _, _, sources, event, _, _, _, *backward_plan = inputs
+    ctx.save_for_backward(*output, features, weight_ih, weight_hh, sources, event, *backward_plan)
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _tower_gradient(ctx: Any, d_rows: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    return (None,) * 3 + tower_backward(d_rows, *ctx.saved_tensors) + (None,) * 8
+
+
+@_operation
+def attention(
+    query: Tensor,
+    states: Tensor,
+    features: Tensor,
+    frequencies: Tensor,
+    neighbor_rows: Tensor,
+    neighbor_events: Tensor,
+    neighbor_ages: Tensor,
+    dropout: Tensor,
+    reader_offsets: Tensor,
+    reader_positions: Tensor,
+    constant_rows: int,
+) -> tuple[Tensor, Tensor]:
+    """Attend from `query` [heads, queries, width] over raw neighbours [state, features, age].
+
+    Returns the context, shaped like the query, and the attention weights. `dropout` holds a factor
+    for each weight, or is empty. The first `constant_rows` states get no gradient.
+    """
+    context, weights = _attention_outputs(query, neighbor_rows)
+    neighborhood = (states, features, frequencies, neighbor_rows, neighbor_events, neighbor_ages)
+    arguments = _attention_arguments(query, *neighborhood, dropout, weights)
+    _launch(_core.attention_forward, **arguments, context=context.flatten(0, 1))
+    return context, weights
+
+
+def _attention_outputs(query: Tensor, neighbor_rows: Tensor) -> tuple[Tensor, Tensor]:
+    return query.new_empty(query.shape), query.new_empty(query.shape[0], *neighbor_rows.shape)
+
+
+def _attention_arguments(query: Tensor, *tensors: Tensor) -> dict[str, Tensor | int]:
+    names = (
+        "states features frequencies neighbor_rows neighbor_events neighbor_ages dropout weights"
+    )
+    named = {"query": query, **dict(zip(names.split(), tensors, strict=True))}
+    flat = {name: t.flatten(0, 1) if t.dim() == 3 else t for name, t in named.items()}
+    return {"heads": query.shape[0], **flat}
+
+
+@_operation
+def attention_backward(
+    d_context: Tensor,
+    weights: Tensor,
+    query: Tensor,
+    states: Tensor,
+    features: Tensor,
+    frequencies: Tensor,
+    neighbor_rows: Tensor,
+    neighbor_events: Tensor,
+    neighbor_ages: Tensor,
+    dropout: Tensor,
+    reader_offsets: Tensor,
+    reader_positions: Tensor,
+    constant_rows: int,
+) -> tuple[Tensor, Tensor]:
+    d_query, d_scores = _attention_outputs(query, neighbor_rows)
+    d_states = states.new_empty(states.shape)
+    neighborhood = (states, features, frequencies, neighbor_rows, neighbor_events, neighbor_ages)
+    _launch(
+        _core.attention_backward,
+        **_attention_arguments(query, *neighborhood, dropout, weights),
+        d_context=d_context.contiguous().flatten(0, 1),
+        reader_offsets=reader_offsets,
+        reader_positions=reader_positions,
+        constant_rows=constant_rows,
+        d_query=d_query.flatten(0, 1),
+        d_states=d_states,
+        d_scores=d_scores.flatten(0, 1),
+    )
+    return d_query, d_states
+
+
+def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.constant_rows = inputs
+    ctx.save_for_backward(output[1], *tensors)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _attention_gradient(ctx: Any, d_context: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    return attention_backward(d_context, *ctx.saved_tensors, ctx.constant_rows) + (None,) * 9
+
+
+torch.library.register_autograd("metatgn::tower", _tower_gradient, setup_context=_save_tower)
+torch.library.register_autograd(
+    "metatgn::attention", _attention_gradient, setup_context=_save_attention
+)
+
+# The shapes of the results, for tracing and for torch.library.opcheck.
+_SHAPES: dict[str, Callable[..., tuple[Tensor, ...]]] = {
+    "tower": lambda *a: _tower_outputs(a[0], a[2], a[4], a[9], a[13]),
+    "tower_backward": lambda *a: tuple(map(torch.empty_like, (*a[5:7], a[6][:, 0], a[6][:, 0]))),
+    "attention": lambda *a: _attention_outputs(a[0], a[4]),
+    "attention_backward": lambda *a: (a[2].new_empty(a[2].shape), a[3].new_empty(a[3].shape)),
+}
+for _name, _shapes in _SHAPES.items():
+    _library.impl(_name, _shapes, "Meta")

@@ -1,0 +1,45 @@
+"""One step of the tower in integers. csrc/plan/plan.h describes each member."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Plan(NamedTuple):
+    loads: Tensor
+    row_nodes: Tensor
+    commit_slots: Tensor
+    commit_rows: Tensor
+
+    events: Tensor
+    update_events: int
+
+    update_inputs: Tensor
+    update_event: Tensor
+    gaps: Tensor
+    order: Tensor
+    waves: Tensor
+    live_waves: Tensor
+    update_reader_offsets: Tensor
+    update_reader_positions: Tensor
+
+    query_nodes: Tensor
+    query_rows: Tensor
+    neighbor_rows: Tensor
+    neighbor_events: Tensor
+    neighbor_ages: Tensor
+    neighbor_reader_offsets: Tensor
+    neighbor_reader_positions: Tensor
+
+    @classmethod
+    def from_arrays(cls, members: dict[str, Any]) -> "Plan":
+        for name, member in members.items():
+            if isinstance(member, np.ndarray):
+                members[name] = torch.from_numpy(member)
+        return cls(**members)
+
+    @property
+    def predictions(self) -> int:
+        return self.query_rows.shape[0]

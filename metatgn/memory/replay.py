@@ -1,0 +1,113 @@
+"""Runs a feed through a tower, step by step. Training, evaluation and serving all use this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metatgn import _core
+from metatgn.clock import Clock
+from metatgn.config import PLAIN, Augmentation
+from metatgn.feed import Feed
+from metatgn.memory.features import EventFeatures
+from metatgn.memory.plan import Plan
+from metatgn.memory.tower import Tower
+
+MAX_COPIES = 2048
+"""The most copies in one step, unless its batch calls for more. Older ones run without gradient."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """An executed plan."""
+
+    plan: Plan
+    rows: Tensor
+    """The states that the plan's row numbers refer to."""
+    features: Tensor
+    """The features that the plan's event numbers refer to."""
+    constant_rows: int
+    """How many rows, from the first, need no gradient."""
+
+    @property
+    def states(self) -> Tensor:
+        """The level-1 state of each node asked for: [predictions, nodes, dim]."""
+        rows = self.plan.query_rows
+        return self.rows.index_select(0, rows.flatten()).view(*rows.shape, self.rows.shape[1])
+
+
+class Replay:
+    """The memory of all nodes on all levels, moving forward in time from states of zero.
+
+    With `train_batch`, steps of that many predictions carry gradient. With `batched`, memory takes
+    that many events at once and a node keeps only its last; otherwise every event counts.
+    """
+
+    def __init__(
+        self,
+        tower: Tower,
+        clock: Clock,
+        nodes: int,
+        features: EventFeatures,
+        augmentation: Augmentation = PLAIN,
+        *,
+        neighbors: int = 0,
+        train_batch: int = 0,
+        batched: int = 0,
+    ) -> None:
+        self.tower, self.clock, self.features = tower, clock, features
+        self.planner = _core.Planner(
+            levels=augmentation.levels,
+            period=augmentation.period,
+            cross_level=augmentation.cross_level,
+            neighbors=neighbors,
+            group=batched * augmentation.levels or 1,
+            max_copies=max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels),
+            gradient=train_batch > 0,
+        )
+        self.planner.grow(nodes)
+        self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)
+        self._gradient = train_batch > 0
+
+    def grow(self, nodes: int) -> None:
+        """Make room for new nodes, which start cold."""
+        self.planner.grow(nodes)
+        if (missing := self.planner.slots - len(self.table)) > 0:
+            spare = self.table.new_zeros(missing + len(self.table) // 8, self.tower.dim)
+            self.table = torch.cat([self.table, spare])
+
+    def feed(self, feed: Feed, *, memory: bool = True, neighbors: bool = True) -> None:
+        """Queue copies. Each takes effect just before the first prediction after its release."""
+        self.planner.feed(**vars(feed), memory=memory, neighbors=neighbors)
+
+    def plans(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Plan]:
+        """Plan a prediction for each row of `nodes`, in time order. Execute each plan in turn.
+
+        A row is an event's source and destination, then any other nodes to read; -1 is no node.
+        A plan may hold fewer than `batch_size` predictions, or none.
+        """
+        nodes = np.ascontiguousarray(nodes, np.int32)
+        ticks, stamps = self.clock.ticks(time), self.clock.stamps(time)
+        done = 0
+        while done < len(nodes):
+            batch = slice(done, done + batch_size)
+            plan = Plan.from_arrays(self.planner.step(nodes[batch], ticks[batch], stamps[batch]))
+            done += plan.predictions
+            yield plan
+
+    def execute(self, plan: Plan) -> Step:
+        features = self.features.take(plan.events)
+        with torch.set_grad_enabled(self._gradient and plan.predictions > 0):
+            rows = self.tower(self.table.index_select(0, plan.loads), features, plan)
+        committed = rows.detach().index_select(0, plan.commit_rows)
+        self.table.index_copy_(0, plan.commit_slots.long(), committed)
+        return Step(plan, rows, features, plan.loads.shape[0])
+
+    def steps(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Step]:
+        """Plan and execute, and yield the steps that hold predictions."""
+        for plan in self.plans(nodes, time, batch_size):
+            step = self.execute(plan)
+            if plan.predictions:
+                yield step

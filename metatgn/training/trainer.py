@@ -1,0 +1,81 @@
+"""The training loop: one epoch of augmentation, planning, forward, backward and Adam."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from metatgn.augmentation import augmented_feed
+from metatgn.errors import TrainingError
+from metatgn.evaluation.negatives import Destinations
+from metatgn.memory import EventFeatures, Plan, Replay, Step
+from metatgn.models import Model
+from metatgn.progress import Progress, silent
+from metatgn.task import Task
+
+
+@contextmanager
+def seeded(*seeds: int) -> Iterator[None]:
+    """Seed torch for a block, and leave the caller's random state as it was."""
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
+        yield
+
+
+class Trainer:
+    """An epoch depends only on the weights, the optimiser's state, the seed and its own number."""
+
+    def __init__(self, model: Model, task: Task) -> None:
+        self.model, self.task, self.config = model, task, model.config
+        self.optimizer = torch.optim.Adam(model.parameters(), lr=self.config.lr, fused=True)
+        self.clean = task.feed(task.training)
+        self.time = task.dataset.time[task.training]
+        avoid = self.config.protocol == "strict"
+        self._negatives = Destinations(
+            task.dataset, task.training, np.unique(self.clean.dst), avoid
+        )
+        self._features = EventFeatures(task.features)
+
+    def examples(self, epoch: int) -> np.ndarray:
+        """For each training event, [source, destination, negative]."""
+        negatives = self._negatives.draw(1, self.config.seed, epoch)
+        return np.column_stack([self.clean.src, self.clean.dst, negatives])
+
+    def epoch(self, number: int, progress: Progress = silent) -> float:
+        """Train on every event once. Returns the mean loss, which is 1.386 at chance."""
+        config, task = self.config, self.task
+        nodes, augmentation = len(task.dataset.nodes), config.augmentation
+        replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
+        replay.feed(augmented_feed(self.clean, augmentation, config.seed, number))
+        total, done = replay.table.new_zeros((), dtype=torch.float64), 0
+        with seeded(config.seed, number):
+            for plan in replay.plans(self.examples(number), self.time, config.batch_size):
+                if not plan.predictions:
+                    replay.execute(plan)
+                    continue
+                total += self._step(replay, plan)
+                done += plan.predictions
+                progress(f"Epoch {number}", done, len(self.time))
+        if not math.isfinite(loss := total.item() / done):
+            raise TrainingError(
+                f"The loss became NaN or infinite in epoch {number}. Lower --lr (it is {config.lr})."
+            )
+        return loss
+
+    def loss(self, step: Step) -> Tensor:
+        """Binary cross-entropy, summed over the step's true events and their negatives."""
+        logits = self.model(step)
+        against = torch.cat([-logits[:, :1], logits[:, 1:]], 1)
+        return (softplus(against) * (step.plan.query_nodes[:, 1:] >= 0)).sum()
+
+    def _step(self, replay: Replay, plan: Plan) -> Tensor:
+        loss = self.loss(replay.execute(plan))
+        (loss / self.config.batch_size).backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
