@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ import pyarrow.compute as pc
 TEXT = pa.large_string()
 MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
+_TEXT_TYPES = pa.string(), TEXT
+_FLOAT_TYPES = pa.float32(), pa.float64()
+_LARGEST = np.finfo(np.float32).max
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 # Wide on purpose: "12 kg" and "(3.5)" are to be reported as bad numbers, not taken as categories.
 _NUMBER_LIKE = re.compile(
@@ -37,15 +40,16 @@ class Coded(NamedTuple):
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
-    return column.type in (pa.string(), TEXT)
+    return column.type in _TEXT_TYPES
 
 
-def refuse(bad: np.ndarray, column: pa.ChunkedArray, problem: str) -> None:
-    """Raise for the first cell marked `bad`, if any."""
+def refuse(bad: np.ndarray, column: pa.ChunkedArray, problem: str = "") -> None:
+    """Raise for the first cell marked `bad`, if any. A blank one needs no `problem`."""
     if bad.any():
         index = int(bad.argmax())
         value = column[index].cast(TEXT).as_py() or ""
-        raise BadCell(index, f"{value[:60]!r} {problem}" if value.strip() else "the cell is blank.")
+        blank = "the cell is blank. Fill it in, or remove the row."
+        raise BadCell(index, f"{value[:60]!r} {problem}" if value.strip() else blank)
 
 
 def coded(column: pa.ChunkedArray) -> Coded:
@@ -67,7 +71,7 @@ def read_names(column: pa.ChunkedArray) -> Coded:
     names = coded(column)
     blank = pc.binary_length(names.values).to_numpy() == 0
     if blank.any():
-        refuse(blank[names.codes], column, "is blank.")
+        refuse(blank[names.codes], column)
     return names
 
 
@@ -113,13 +117,17 @@ def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") ->
         bad = ~valid.to_numpy(zero_copy_only=False)[codes]
         refuse(bad, column, f"is not a number. Correct it or leave it blank. {fix}".strip())
         numbers = plain.cast(pa.float64()).to_numpy()[codes]
-    refuse(np.abs(numbers) > np.finfo(np.float32).max, column, "is infinite or too large.")
+    refuse(
+        np.abs(numbers) > _LARGEST,
+        column,
+        "is infinite or too large. Correct it or leave it blank.",
+    )
     return numbers
 
 
 def _as_floats(column: pa.ChunkedArray) -> np.ndarray | None:
     try:
-        floating = pa.types.is_floating(column.type) and column.type != pa.float16()
+        floating = column.type in _FLOAT_TYPES
         return (column if floating else column.cast(pa.float64(), safe=False)).to_numpy()
     except pa.ArrowInvalid:
         return None
@@ -136,10 +144,5 @@ def _plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
     if decimal == ",":
         values = pc.replace_substring(pc.replace_substring(values, ".", ",,"), ",", ".")
     words = dict.fromkeys(MISSING, "nan") | _TRUTH
-    return pc.coalesce(
-        _texts(list(words.values())).take(pc.index_in(values, _texts(list(words)))), values
-    )
-
-
-def _texts(values: Sequence[str]) -> pa.Array:
-    return pa.array(values, TEXT)
+    position = pc.index_in(values, pa.array(words.keys(), TEXT))
+    return pc.coalesce(pa.array(words.values(), TEXT).take(position), values)

@@ -66,7 +66,7 @@ class DelimitedTable(Table):
         except LookupError:
             raise InputError(f"--encoding {encoding} is not known. Try utf-16 or cp1252.") from None
         with self._text() as text:
-            lines = list(islice(text, _HEAD_LINES))
+            lines = list(islice(text, _HEAD_LINES)) or [""]
             self.delimiter = "," if expected is None else _delimiter(lines)
             records = list(_records(lines, self.delimiter))
         if not records:
@@ -159,7 +159,7 @@ class DelimitedTable(Table):
                     problem = "a quote opens here and never closes. Close or remove it."
                 elif len(cells) != len(self.names):
                     problem = (
-                        f"the row has {len(cells)} cells, not {len(self.names)}. Complete or "
+                        f"the row has {len(cells)} cell(s), not {len(self.names)}. Complete or "
                         "remove it, and put quotes around text that holds the delimiter."
                     )
                 else:
@@ -190,7 +190,9 @@ class DelimitedTable(Table):
                 "such as cp1252 or utf-16."
             ) from None
         except csv.Error as error:
-            raise InputError(f"{self.title} has a quote that never closes ({error}).") from None
+            raise InputError(
+                f"{self.title} has a quote that never closes, or a huge cell: {error}."
+            ) from None
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
@@ -227,34 +229,32 @@ def _divide(
     records: list[_Record], expected: Collection[str]
 ) -> tuple[_Record | None, list[_Record]]:
     """The header, if there is one, and the data rows. Titles and comments are neither."""
+    width = _usual_width(records)[0]
+    enough = min(width, 3)
 
-    def known(record: _Record) -> int:
-        return sum(name_key(cell) in expected for cell in record.cells)
+    def fit(record: _Record) -> tuple[int, bool, int]:
+        known = sum(name_key(cell) in expected for cell in record.cells)
+        return known, len(record.cells) == width, record.filled
 
     def is_comment(record: _Record) -> bool:
-        return record.cells[0] in ("%", "#") and (
-            record.has_value or known(record) < 2 or len(record.cells) != width
-        )
+        # "#" also heads a column of row numbers.
+        return record.cells[0] in ("%", "#") and (len(record.cells) != width or not fit(record)[0])
 
-    width = _usual_width(records)[0]
+    def may_be_header(record: _Record) -> bool:
+        if not record.has_value:
+            return record.filled >= min(width, 2)
+        # A header with numbers among its names gives itself away by its other names.
+        first = name_key(record.cells[0])
+        return fit(record)[0] >= enough or (first in expected and first.endswith("id"))
+
     records = list(dropwhile(is_comment, records))
-    enough = min(width, 3)
-    values = [k for k, record in enumerate(records) if record.has_value]
-    first = next((k for k in values if records[k].filled >= enough), len(records))
-    # A header may have numbers among its names, but then it has several known names too.
-    headers = [
-        k
-        for k, record in enumerate(records[: first + 1])
-        if known(record) >= enough or (record.filled >= min(width, 2) and not record.has_value)
-    ]
+    valued = [k for k, record in enumerate(records) if record.has_value and record.filled > 1]
+    first_row = next((k for k in valued if records[k].filled >= enough), len(records))
+    headers = list(filter(may_be_header, records[: first_row + 1]))
     if not headers:
-        start = next((k for k in values if records[k].filled > 1), 0)
-        return None, records[start:]
-    best = max(
-        headers,
-        key=lambda k: (known(records[k]), len(records[k].cells) == width, records[k].filled),
-    )
-    return records[best], records[best + 1 :]
+        return None, records[min(valued, default=0) :]
+    header = max(headers, key=fit)
+    return header, records[records.index(header) + 1 :]
 
 
 def _header_cells(header: _Record | None, body: list[_Record]) -> list[str]:

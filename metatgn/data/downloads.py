@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -90,8 +90,10 @@ def download(name: str, mirror: str | None, scratch: Path, progress: Progress) -
     fix = (
         f"Try again, use --mirror, or fetch it yourself and run: metatgn prepare {name} --from FILE"
     )
-    with tempfile.TemporaryDirectory(prefix=".download-", dir=scratch) as folder:
-        path = Path(folder, benchmark.file_name)
+    # The name is fixed, so that what a killed download leaves is overwritten by the next.
+    path = scratch / f".download-{benchmark.file_name}"
+    with ExitStack() as cleanup:
+        cleanup.callback(path.unlink, missing_ok=True)
         bar = _Bar(f"Downloading {name}", progress)
         try:
             pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=60)(url, path, None)
@@ -102,7 +104,9 @@ def download(name: str, mirror: str | None, scratch: Path, progress: Progress) -
                 raise InputError("It does not match its checksum")
             return import_copy(name, path, progress)
         except InputError as error:
-            cause = str(error).replace(str(path), path.name).partition(". ")[0].rstrip(".")
+            cause = (
+                str(error).replace(str(path), benchmark.file_name).partition(". ")[0].rstrip(".")
+            )
             raise InputError(f"The download of {url} is corrupt. {cause}. {fix}") from None
 
 

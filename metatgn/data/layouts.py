@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from metatgn.data import cells, names
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
-from metatgn.data.rows import is_sorted
 from metatgn.data.schema import Schema, numbered_columns
 from metatgn.data.sources import Source
 from metatgn.data.tables import Table
@@ -132,46 +131,58 @@ def is_bipartite(table: Table, schema: Schema, src: cells.Coded, dst: cells.Code
 
 def _add_usual_names(table: Table, head: pa.Table, roles: dict[str, str]) -> None:
     free = [name for name in table.names if name not in roles.values()]
-    for role, groups in names.USUAL.items():
-        found = [[name for name in free if name_key(name) in group] for group in groups]
-        # "source" beside "user" and "item" is as likely a channel as an end.
-        rivals = [n for group in (found if role != "time" else found[:1]) for n in group]
-        matches = rivals or found[-1]
+    found = {
+        role: [[name for name in free if name_key(name) in group] for group in groups]
+        for role, groups in names.USUAL.items()
+    }
+    # A lone "source" beside "user" and "item" is a channel, not an end.
+    pairs = [pair for pair in zip(found["src"], found["dst"], strict=True) if all(pair)]
+    if pairs:
+        found["src"], found["dst"] = map(list, zip(*pairs, strict=True))
+    found["time"] = [found["time"][0] or found["time"][1]]
+    for role, groups in found.items():
+        matches = [name for group in groups for name in group]
+        matches = [name for name in matches if name_key(name) == role] or matches
         usable = len(matches) == 1 and (role != "label" or cells.holds_numbers(head[matches[0]]))
-        if role not in roles and usable:
-            roles[role] = table.find(matches[0]) or matches[0]
+        if usable and role not in roles:
+            roles[role] = resolve(table, matches[0], f"--{role}")
 
 
 def _add_usual_positions(table: Table, head: pa.Table, roles: dict[str, str]) -> None:
     """With no header, the ends are the first two columns besides the time."""
     free = [name for name in table.names if name not in roles.values()]
-    if "time" not in roles:
-        dated = [name for name in free if looks_like_dates(head[name])]
-        if len(dated) == 1:
-            roles["time"] = dated[0]
-        elif free and not dated and (len(table.names) == 3 or recognise(table) == "konect"):
-            # A KONECT file of three columns has weights and no times.
-            if (recognise(table) == "konect") != (len(table.names) == 3):
-                roles["time"] = free[-1]
-        elif len(free) > 3 and not dated and (time := _rising_column(table, free)):
-            roles["time"] = time
+    if "time" not in roles and free and (time := _likely_time(table, head, free)):
+        roles["time"] = time
     ends = (name for name in free if name != roles.get("time"))
     for role in ("src", "dst"):
         if role not in roles and (name := next(ends, None)):
             roles[role] = name
 
 
-def _rising_column(table: Table, free: list[str]) -> str | None:
-    """The first or last column, if it alone rises like a time beside two columns of like ids."""
+def _likely_time(table: Table, head: pa.Table, free: list[str]) -> str | None:
+    if dated := [name for name in free if looks_like_dates(head[name])]:
+        return dated[0] if len(dated) == 1 else None
+    if recognise(table) == "konect":
+        return "3" if "3" in free else None
+    snap = free[-1] if len(table.names) == 3 else None
+    if len(free) < 3 or (snap and _steps(head[snap]).min(initial=0) == 0):
+        return snap
+    # The first or last column, if it alone rises beside two columns of much the same ids.
+    # One that only counts the rows is no time.
     columns = table.read(list(dict.fromkeys([*free[:3], free[-1]])))
     found = []
     for name, ends in ((free[0], free[1:3]), (free[-1], free[:2])):
-        try:
-            time, _ = TimeStyle("integer").read(columns[name], None)
-        except cells.BadCell:
-            continue
-        src, dst = (set(cells.coded(columns[end]).values.to_pylist()) for end in ends)
-        rises = is_sorted(time) and time[0] < time[-1] and not (np.diff(time) == 1).all()
-        if rises and 2 * len(src & dst) >= len(src | dst):
-            found.append(name)
-    return found[0] if len(found) == 1 else None
+        steps = _steps(columns[name])
+        if steps.min(initial=0) == 0 and steps.any() and (steps != 1).any():
+            src, dst = (set(cells.coded(columns[end]).values.to_pylist()) for end in ends)
+            if 2 * len(src & dst) >= len(src | dst):
+                found.append(name)
+    return found[0] if len(found) == 1 else snap
+
+
+def _steps(column: pa.ChunkedArray) -> np.ndarray:
+    """The differences between consecutive numbers. A column of anything else falls."""
+    try:
+        return np.diff(TimeStyle("integer").read(column, None)[0])
+    except cells.BadCell:
+        return np.array([-1])

@@ -19,7 +19,7 @@ RECEIVERS = _spellings("dst dest destination target to receiver recipient")
 USERS = _spellings("user customer")
 ITEMS = _spellings("item product movie")
 
-# For each role, the names to look for; a later group only counts where no earlier one is present.
+# For each role, groups of names. The groups of src and dst go in pairs.
 USUAL = {
     "src": (SENDERS, USERS, frozenset({"u"})),
     "dst": (RECEIVERS, ITEMS, frozenset({"i", "v"})),

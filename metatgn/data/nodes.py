@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from metatgn.data.cells import TEXT, BadCell, Coded, read_names
 from metatgn.data.limits import check_limit
+from metatgn.data.tables import to_arrow
 from metatgn.errors import InputError
 
 Side = Literal["src", "dst"]
@@ -75,12 +76,8 @@ class Nodes:
 
     def number(self, ids: Any, side: Side) -> tuple[np.ndarray, "Nodes"]:
         """The numbers of `ids`, a list or an array, and the table extended by the unknown ones."""
-        if not isinstance(ids, pa.Array | pa.ChunkedArray):
-            ids = pa.array([None if value is None else str(value) for value in ids], TEXT)
         try:
-            codes, values = read_names(
-                pa.chunked_array([ids]) if isinstance(ids, pa.Array) else ids
-            )
+            codes, values = read_names(to_arrow(ids))
         except BadCell as error:
             raise InputError(f"Id number {error.index + 1} is blank.") from None
         numbers, nodes = self._number(values, np.full(len(values), side == "dst"))

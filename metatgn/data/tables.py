@@ -5,14 +5,21 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from metatgn.data.cells import BadCell
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
 from metatgn.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MANY_COLUMNS = 16
+_UNTYPED_TEXT = pa.null(), pa.string_view()
 
 
 class Table(ABC):
@@ -92,13 +99,16 @@ class MemoryTable(Table):
 
     def __init__(self, source: Any) -> None:
         self.title = "The table"
-        arrow = isinstance(source, pa.Table)
-        pairs = list(
-            zip(source.column_names, source.columns, strict=True) if arrow else source.items()
-        )
-        self.names = distinct_names([name for name, _ in pairs])
+        if isinstance(source, pa.Table):
+            header, columns = source.column_names, source.columns
+        elif hasattr(source, "iloc") and source.shape[1] > _MANY_COLUMNS:
+            header, columns = source.columns.to_list(), _frame_columns(source)
+        else:
+            pairs = list(source.items())
+            header, columns = [name for name, _ in pairs], [column for _, column in pairs]
+        self.names = distinct_names(header)
         try:
-            self._table = pa.table([_to_arrow(column) for _, column in pairs], self.names)
+            self._table = pa.table([to_arrow(column) for column in columns], self.names)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"The table's columns cannot be read: {error}.") from None
         check_limit("events", len(self._table), self.title)
@@ -127,13 +137,13 @@ class ParquetTable(Table):
         with self._reading():
             first = next(self._file.iter_batches(200), None)
         table = self._file.schema_arrow.empty_table() if first is None else first
-        return pa.table([_to_arrow(column) for column in table.columns], self.names)
+        return pa.table([to_arrow(column) for column in table.columns], self.names)
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
         stored = [self._stored[self.names.index(name)] for name in names]
         with self._reading():
             table = self._file.read(stored)
-            return pa.table([_to_arrow(table[name]) for name in stored], list(names))
+            return pa.table([to_arrow(table[name]) for name in stored], list(names))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -143,14 +153,28 @@ class ParquetTable(Table):
             raise InputError(f"{self.title} cannot be read as Parquet: {error}") from None
 
 
-def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
+def to_arrow(cells: Any) -> pa.ChunkedArray:
+    """A list, an array or a Series as a column of a plain type."""
+    if not isinstance(cells, pa.Array | pa.ChunkedArray):
         try:
-            column = pa.array(column, from_pandas=True)
+            cells = pa.array(cells, from_pandas=True)
         except (pa.ArrowException, OverflowError):
-            # Mixed types, or integers beyond 64 bits. NaN is the one value unequal to itself.
-            column = pa.array([None if v is None or v != v else str(v) for v in column])
-    if pa.types.is_dictionary(column.type):
-        return column.cast(column.type.value_type)
-    plain_text = column.type in (pa.null(), pa.string_view())
-    return column.cast(pa.string()) if plain_text else column
+            # Mixed types, or integers beyond 64 bits.
+            import pandas as pd
+
+            cells = pa.array([None if pd.isna(cell) is True else str(cell) for cell in cells])
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if cells.type in _UNTYPED_TEXT:
+        cells = cells.cast(pa.string())
+    return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
+
+
+def _frame_columns(frame: "pd.DataFrame") -> list[Any]:
+    """The columns of a wide frame. Floats of one type come at once: a Series is slow to make."""
+    columns: dict[int, Any] = {}
+    dtypes = frame.dtypes.to_numpy()
+    for dtype in map(np.dtype, ("float32", "float64")):
+        if positions := [k for k, other in enumerate(dtypes) if other is dtype]:
+            columns |= zip(positions, frame.iloc[:, positions].to_numpy().T, strict=True)
+    return [columns[k] if k in columns else frame.iloc[:, k] for k in range(len(dtypes))]

@@ -12,10 +12,13 @@ import pyarrow as pa
 from metatgn.data.cells import BadCell, coded, is_text, read_numbers, refuse
 from metatgn.errors import InputError
 
-EXACT_IN_FLOAT = 2**53
-
+_EXACT_IN_FLOAT = 2**53
 _ISO = "ISO8601"
-_DATE = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d|[a-z]{3}.*\d\d|^\d{4}-\d\d$", re.IGNORECASE)
+_DATE = re.compile(
+    r"^\s*(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?![\d.-])|\d{4}-\d\d$|\d{8}[T ]\d)"
+    r"|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]+\d",
+    re.IGNORECASE,
+)
 _ZONE = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FIX = "Correct it, or give the spelling with --time-format, such as '%d/%m/%Y %H:%M'."
@@ -44,7 +47,7 @@ class TimeStyle:
         if not len(column):
             return np.empty(0, np.float64 if self.kind == "real" else np.int64), self
         if column.null_count:
-            refuse(column.is_null().to_numpy(), column, "is blank.")
+            refuse(column.is_null().to_numpy(), column)
         dated = looks_like_dates(column)
         if self.kind == "date" or (dated and self.kind is None):
             return self._read_dates(column)
@@ -59,31 +62,18 @@ class TimeStyle:
         return time, replace(self, kind="integer")
 
     def _read_dates(self, column: pa.ChunkedArray) -> tuple[np.ndarray, "TimeStyle"]:
-        style = replace(self, kind="date")
-        typed = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-        if typed or (is_text(column) and self.date_format is None):
-            zoned = getattr(column.type, "tz", None) if typed else _ZONE.search(column[0].as_py())
+        first = column[0].as_py() if is_text(column) else ""
+        zoned = bool(getattr(column.type, "tz", None) or _ZONE.search(first.strip()))
+        style = replace(self, kind="date", zoned=self.zoned or zoned)
+        if pa.types.is_temporal(column.type) or (is_text(column) and not self.date_format):
             with suppress(pa.ArrowInvalid):
                 stamps = column.cast(pa.timestamp("ns", "UTC" if zoned else None))
-                zoned = self.zoned or bool(zoned)
-                return stamps.cast(pa.int64()).to_numpy(), replace(style, zoned=zoned)
+                return stamps.cast(pa.int64()).to_numpy(), style
+        if not self.date_format and not looks_like_dates(column):
+            refuse(np.ones(1, bool), column, "is not a date, but this dataset's times are dates.")
 
         codes, values = coded(column)
-        first = values[codes[0]].as_py()
-        if not self.date_format and not _DATE.search(first):
-            refuse(np.ones(1, bool), column, "is not a date, and this dataset's times are dates.")
-        known = [self.date_format, _ISO] if self.date_format else [_ISO]
-        readings = {}
-        for spelling in known:
-            readings[spelling] = _parse(values, spelling)
-            if not np.isnat(readings[spelling]).any():
-                break
-        else:
-            # A remembered order of day and month is never traded for the other one.
-            if not self.date_format or np.isnat(readings[self.date_format]).all():
-                guesses = [g for g in _guess_spellings(first) if _same_order(g, self.date_format)]
-                readings |= {spelling: _parse(values, spelling) for spelling in guesses}
-
+        readings = self._readings(values.to_pylist())
         spelling = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
         stamps = readings[spelling]
         refuse(np.isnat(stamps)[codes], column, f"is not a date from 1678 to 2261. {_FIX}")
@@ -94,9 +84,21 @@ class TimeStyle:
                     f"--time-format '{spelling}' or --time-format '{rival}', or use ISO dates."
                 )
                 refuse((other != stamps)[codes], column, problem)
-        remembered = self.date_format or (None if spelling == _ISO else spelling)
-        zoned = self.zoned or bool(_ZONE.search(first))
-        return stamps.view(np.int64)[codes], TimeStyle("date", remembered, zoned)
+        if not self.date_format and spelling != _ISO:
+            style = replace(style, date_format=spelling)
+        return stamps.view(np.int64)[codes], style
+
+    def _readings(self, dates: list[str]) -> dict[str, np.ndarray]:
+        """The dates under a known spelling that fits them all, or else under each likely one."""
+        readings = {}
+        for spelling in filter(None, (self.date_format, _ISO)):
+            readings[spelling] = _parse(dates, spelling)
+            if not np.isnat(readings[spelling]).any():
+                return {spelling: readings[spelling]}
+        # A known order of day and month is never traded for the other one.
+        swapped = {"%d": "%m", "%m": "%d"}.get((self.date_format or "")[:2])
+        guesses = (guess for guess in _guess_spellings(dates[0]) if guess[:2] != swapped)
+        return readings | {guess: _parse(dates, guess) for guess in guesses}
 
 
 def looks_like_dates(column: pa.ChunkedArray) -> bool:
@@ -108,7 +110,7 @@ def looks_like_dates(column: pa.ChunkedArray) -> bool:
 
 def as_real(time: np.ndarray) -> np.ndarray:
     """Times as float64, which must hold them exactly."""
-    if time.dtype.kind == "i" and np.abs(time).max(initial=0) > EXACT_IN_FLOAT:
+    if time.dtype.kind == "i" and np.abs(time).max(initial=0) > _EXACT_IN_FLOAT:
         raise InputError(
             "Whole times above 2^53 cannot be mixed with fractional ones without losing digits. "
             "Write all times as whole numbers of one unit."
@@ -127,7 +129,7 @@ def _read_counts(column: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
     refuse(np.isnan(time), column, "is not a time.")
     if (time != np.floor(time)).any():
         return time
-    if is_text(column) and np.abs(time).max() > EXACT_IN_FLOAT:
+    if is_text(column) and np.abs(time).max() > _EXACT_IN_FLOAT:
         with suppress(pa.ArrowInvalid):
             codes, values = coded(column)
             return values.cast(pa.decimal128(38, 0)).cast(pa.int64()).to_numpy()[codes]
@@ -141,18 +143,18 @@ def _compact_spelling(time: np.ndarray) -> str | None:
     return _COMPACT.get(len(ends[0])) if plausible and len(ends[0]) == len(ends[1]) else None
 
 
-def _parse(values: pa.Array, spelling: str) -> np.ndarray:
-    """datetime64[ns], NaT where a value does not fit the spelling or the range."""
+def _parse(dates: list[str], spelling: str) -> np.ndarray:
+    """datetime64[ns], NaT where a date does not fit the spelling or the range."""
     import pandas as pd
 
+    # pandas would read these words under any spelling.
+    dates = ["" if date in ("now", "today") else date for date in dates]
     try:
-        dates = pd.to_datetime(values.to_pylist(), format=spelling, utc=True, errors="coerce")
+        stamps = pd.to_datetime(dates, format=spelling, utc=True, errors="coerce").tz_localize(None)
     except (ValueError, re.error) as error:
         raise InputError(f"--time-format {spelling!r} cannot be used: {error}.") from None
-    dates = dates.tz_localize(None)
-    # pandas reads the words "now" and "today" under any spelling.
-    dated = np.array([value not in ("now", "today") for value in values.to_pylist()])
-    return dates.where(dated & (dates.year >= 1678) & (dates.year <= 2261)).as_unit("ns").to_numpy()
+    in_range = (stamps.year >= 1678) & (stamps.year <= 2261)
+    return stamps.where(in_range).to_numpy().astype("datetime64[ns]")
 
 
 def _guess_spellings(date: str) -> list[str]:
@@ -166,9 +168,6 @@ def _guess_spellings(date: str) -> list[str]:
     found = [guess for guess in guesses if guess and not re.match("%Y.?%d", guess)]
     # "May" is both a whole month name and a short one.
     found += [guess.replace("%B", "%b") for guess in found if "%B" in guess]
-    return [guess if full == morning else guess.replace("%Y", "%y") for guess in found]
-
-
-def _same_order(spelling: str, remembered: str | None) -> bool:
-    starts = {spelling[:2], (remembered or "")[:2]}
-    return starts != {"%d", "%m"} or "%m" not in spelling
+    return [
+        guess if full == morning else guess.replace("%Y", "%y") for guess in dict.fromkeys(found)
+    ]

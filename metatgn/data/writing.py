@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -56,16 +57,17 @@ def readable_times(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedA
     return column
 
 
-def _write_csv(table: pa.Table, file: object, header: bool) -> None:
+def _write_csv(table: pa.Table, file: BinaryIO, header: bool) -> None:
+    if header:
+        names = _inert(pa.array(table.column_names, pa.string()))
+        _write_csv(pa.table([pa.array([name]) for name in names], table.column_names), file, False)
     columns = [_inert(c) if is_text(c) else readable_times(c) for c in table.columns]
-    names = _inert(pa.array(table.column_names, pa.string()))
     # pyarrow quotes either all text or none of it.
-    texts = (text for text in (names, *columns) if is_text(text))
-    special = any(pc.any(pc.match_substring_regex(text, '[",\r\n]')).as_py() for text in texts)
-    style = "needed" if special else "none"
-    options = csv.WriteOptions(header, quoting_style=style, quoting_header=style)
+    special = (pc.match_substring_regex(c, '[",\r\n]') for c in columns if is_text(c))
+    style = "needed" if any(pc.any(cells).as_py() for cells in special) else "none"
+    options = csv.WriteOptions(include_header=False, quoting_style=style)
     try:
-        csv.write_csv(pa.table(columns, names.to_pylist()), file, options)
+        csv.write_csv(pa.table(columns, table.column_names), file, options)
     except pa.ArrowInvalid as error:
         raise InputError(f"A column cannot be written as CSV ({error}). Write .parquet.") from None
 
