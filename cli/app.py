@@ -8,7 +8,7 @@ import typer
 
 from metatgn.errors import MetaTGNError
 
-from . import data
+from . import data, evaluation, inference, studies, training
 from .output import note
 
 app = typer.Typer(
@@ -18,6 +18,14 @@ app = typer.Typer(
 )
 app.command()(data.prepare)
 app.command()(data.datasets)
+app.command()(training.augment)
+app.command()(training.train)
+app.command()(evaluation.evaluate)
+app.command()(inference.score)
+app.command()(inference.recommend)
+app.command()(inference.embed)
+app.command()(inference.update)
+app.command()(studies.bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

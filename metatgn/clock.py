@@ -45,9 +45,5 @@ class Clock:
         return time.astype(np.int64, copy=False)
 
     def frequencies(self, count: int) -> np.ndarray:
-        """For the time encoding, in turns per stamp: from a mean gap to past the training span."""
-        import os
-
-        return np.geomspace(
-            float(os.environ.get("HI", 1.0)), float(os.environ.get("LO", 0.3)) / self.events, count
-        ) / (2 * np.pi)
+        """For the time encoding, in turns per stamp: from a mean gap to 100 training spans."""
+        return np.geomspace(1, 0.01 / self.events, count) / (2 * np.pi)

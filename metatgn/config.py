@@ -148,8 +148,8 @@ class Config:
 
     @classmethod
     def of(cls, **options: Any) -> "Config":
-        """Like the constructor, but a misspelt option is an `InputError`."""
+        """Like the constructor, but None is the default and a misspelt name an `InputError`."""
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
             raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
-        return cls(**options)
+        return cls(**{name: value for name, value in options.items() if value is not None})

@@ -89,6 +89,13 @@ class Folder:
     def exists(self) -> bool:
         return (self.root / MANIFEST).exists()
 
+    def occupied(self) -> bool:
+        """Whether anything is at this path, other than what an interrupted writer left."""
+        if not self.root.is_dir():
+            return self.root.exists()
+        names = (path.name for path in self.root.iterdir())
+        return any(name != _LOCK and not _OWN_FILE.fullmatch(name) for name in names)
+
     def read(self, load: Callable[[Contents], T]) -> T:
         """Apply `load` to the current contents. Takes no lock and writes nothing."""
         while True:

@@ -1,5 +1,6 @@
 """A dataset made ready for a model: split, with a clock and features fitted on training events."""
 
+import os
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ import numpy as np
 
 from metatgn.clock import Clock
 from metatgn.config import Config
-from metatgn.data import Dataset, FeatureEncoder
+from metatgn.data import Dataset, FeatureEncoder, last_prepared, load
 from metatgn.feed import Feed
 from metatgn.split import Split
 from metatgn.storage import Contents, home
@@ -16,6 +17,15 @@ from metatgn.storage import Contents, home
 IN_MEMORY_BYTES = 2**29
 """Encoded features larger than this go to a mapped scratch file."""
 _BLOCK_ROWS = 2048
+
+DatasetLike = Dataset | str | os.PathLike[str] | None
+"""A dataset, its name or its folder. None is the one prepared last, or else "demo"."""
+
+
+def dataset_or_default(dataset: DatasetLike) -> Dataset:
+    if isinstance(dataset, Dataset):
+        return dataset
+    return load((last_prepared() or "demo") if dataset is None else dataset)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pyarrow as pa
 
 from metatgn.config import Negatives, SplitName
+from metatgn.data import Dataset
 from metatgn.errors import InputError
 from metatgn.evaluation.exam import Exam, Scores
 from metatgn.evaluation.metrics import Metrics
@@ -27,10 +29,22 @@ class Evaluation:
     baselines: dict[str, dict[str, Metrics | None]]
     """`test` and `inductive` for "edgebank" and for "popularity"."""
     negatives: dict[str, Any]
+    dataset: Dataset
     events: np.ndarray
-    """The positions of the scored events in the run's dataset."""
+    """The positions of the scored events in `dataset`."""
     scores: dict[str, Scores]
     """Their scores, from the "model" and from each baseline."""
+
+    def table(self) -> pa.Table:
+        """`src`, `dst`, `time` and `score` of each true event, in the user's terms."""
+        return pa.table(
+            {
+                "src": self.dataset.nodes.ids(self.dataset.src[self.events]),
+                "dst": self.dataset.nodes.ids(self.dataset.dst[self.events]),
+                "time": self.dataset.schema.format_times(self.dataset.time[self.events]),
+                "score": self.scores["model"].positive,
+            }
+        )
 
     def to_json(self) -> dict[str, Any]:
         names = ("split", "test", "inductive", "baselines", "negatives")
@@ -74,7 +88,9 @@ def evaluate_model(
     own = results.pop("model")
     assert own["test"] is not None
     described = _describe_negatives(main, scores["popularity"])
-    return Evaluation(split, own["test"], own["inductive"], results, described, main.events, scores)
+    return Evaluation(
+        split, own["test"], own["inductive"], results, described, task.dataset, main.events, scores
+    )
 
 
 def _describe_negatives(exam: Exam, popularity: Scores) -> dict[str, Any]:

@@ -20,6 +20,14 @@ QUERIES = 1536
 """Nodes embedded in one step. More would only spill out of the cache."""
 
 
+def probabilities(logits: Tensor) -> np.ndarray:
+    # In single precision, confident scores would all round to 1 and tie.
+    scores = logits.cpu().double().sigmoid().numpy()
+    if np.isnan(scores).any():
+        raise TrainingError("The model gave a score that is not a number (NaN). Lower --lr.")
+    return scores
+
+
 @dataclass(frozen=True)
 class ModelScorer:
     """Scores from a replay, which only moves forward: each call starts where the last ended."""
@@ -36,16 +44,10 @@ class ModelScorer:
         padded[:, :width] = candidates
         nodes = np.column_stack([src.repeat(pieces), padded.reshape(count * pieces, -1)])
         logits = torch.cat([*self._outputs(self.model, nodes, time.repeat(pieces))])
-        # In single precision, confident scores would all round to 1 and tie.
-        scores = logits.cpu().double().sigmoid().numpy().reshape(count, -1)[:, :width]
-        if np.isnan(scores).any():
-            raise TrainingError("The model gave a score that is not a number (NaN). Lower --lr.")
-        return scores
+        return probabilities(logits).reshape(count, -1)[:, :width]
 
-    def embeddings(self, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
-        return (
-            torch.cat([*self._outputs(self.model.embed, nodes[:, None], time)])[:, 0].cpu().numpy()
-        )
+    def embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+        return torch.cat([*self._outputs(self.model.embed, nodes[:, None], time)])[:, 0]
 
     @torch.no_grad()
     def _outputs(

@@ -12,6 +12,7 @@ from metatgn.config import PLAIN, Augmentation, Config
 from metatgn.memory import CELLS, EventFeatures, Replay, Step, Tower
 from metatgn.models.attention import NeighborAttention
 from metatgn.registry import Registry
+from metatgn.task import Task
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,11 @@ class Decoder(nn.Module):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         source, candidates = embeddings.split_with_sizes([1, embeddings.shape[1] - 1], 1)
-        hidden = self.source(source.contiguous()) + self.candidate(candidates.contiguous())
-        return self.output(hidden.relu()).squeeze(2)
+        return self.join(self.source(source.contiguous()), self.candidate(candidates.contiguous()))
+
+    def join(self, sources: Tensor, candidates: Tensor) -> Tensor:
+        """Logits from the two halves of the first layer, which broadcast against each other."""
+        return self.output((sources + candidates).relu_()).squeeze(-1)
 
 
 class Model(nn.Module):
@@ -95,3 +99,10 @@ class Model(nn.Module):
     def forward(self, step: Step) -> Tensor:
         """For each prediction, the logits of links from its first node to each of the others."""
         return self.decoder(self.embed(step))
+
+
+def build_model(config: Config, task: Task) -> Model:
+    """A model for the task, whose first weights depend on the seed alone."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(config.seed)
+        return Model(config, task.clock, task.edge_encoder.width, task.node_features)

@@ -1,0 +1,69 @@
+"""The command that evaluates a run, and the table of results."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+import metatgn
+from metatgn.config import Negatives, SplitName
+
+from .options import DeviceOption, RunArgument
+from .output import Force, Json, finish, progress_bars, table
+
+_HEADINGS = {
+    "ap": "AP",
+    "auc": "AUC",
+    "accuracy": "accuracy",
+    "mrr": "MRR",
+    "hits_at_10": "Hits@10",
+}
+
+
+def evaluate(
+    run: RunArgument,
+    split: Annotated[SplitName, typer.Option(help="The events to score.")] = "test",
+    negatives: Annotated[Negatives, typer.Option(help="How false events are drawn.")] = "random",
+    candidates: Annotated[
+        str | None, typer.Option(metavar="K|all", help="Rank among this many, for MRR and Hits@10.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Changes speed, not scores.")] = None,
+    scores: Annotated[Path | None, typer.Option(help="Write each true event's score here.")] = None,
+    device: DeviceOption = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Score a run's test or validation events, beside EdgeBank and popularity."""
+    from metatgn.data import write_table
+
+    count: Any = int(candidates) if candidates and candidates.isdecimal() else candidates
+    with progress_bars() as progress:
+        result = metatgn.evaluate(
+            run,
+            split=split,
+            negatives=negatives,
+            candidates=count,
+            batch_size=batch_size,
+            device=device,
+            progress=progress,
+        )
+    if scores:
+        write_table(scores, result.table(), force=force)
+    title = f"{len(result.events):,} {split} events, {negatives} negatives"
+    shares = (
+        "Destinations never seen before: {cold_positives:.1%} of true events, {cold_negatives:.1%} "
+        "of negatives. Negatives filled at random: {filled_at_random:.1%}; missing: {missing:.1%}."
+    )
+    summary = result.to_json()
+    finish(as_json, summary, results_table(title, summary), shares.format(**result.negatives))
+
+
+def results_table(title: str, results: dict[str, Any]) -> Table:
+    rows = [
+        [events, name, *(f"{value:.4f}" for value in scorer[key].values())]
+        for key, events in (("test", "all"), ("inductive", "inductive"))
+        for name, scorer in {"model": results, **results["baselines"]}.items()
+        if scorer[key]
+    ]
+    return table(title, ["events", "", *map(_HEADINGS.__getitem__, results["test"])], rows)

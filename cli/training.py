@@ -1,0 +1,145 @@
+"""The commands that train, and that show what training is fed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import metatgn
+from metatgn.config import Device, Updates
+
+from .evaluation import results_table
+from .options import (
+    BatchSize,
+    DatasetArgument,
+    Dim,
+    Levels,
+    Magnitudes,
+    Out,
+    ProtocolOption,
+    Seed,
+    Strategies,
+    Threads,
+    setting,
+)
+from .output import Force, Json, finish, note, progress_bars, table
+
+if TYPE_CHECKING:
+    from metatgn.training import Fit
+
+
+def train(
+    dataset: DatasetArgument = None,
+    *,
+    out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
+    init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
+    force: Force = False,
+    model: Annotated[str | None, setting("model", "The backbone.", "Model")] = None,
+    cell: Annotated[
+        str | None, setting("cell", "gru, rnn or a plug-in. Default: the model's.", "Model")
+    ] = None,
+    dim: Dim = None,
+    heads: Annotated[int | None, setting("heads", "Attention heads.", "Model")] = None,
+    neighbors: Annotated[
+        int | None, setting("neighbors", "Latest neighbours read.", "Model")
+    ] = None,
+    dropout: Annotated[float | None, setting("dropout", "On attention weights.", "Model")] = None,
+    updates: Annotated[
+        Updates | None, setting("updates", "batched is the published TGN's rule.", "Model")
+    ] = None,
+    augment: Annotated[
+        bool | None, setting("augment", "MeTA, or the plain backbone.", "Tower")
+    ] = None,
+    levels: Levels = None,
+    magnitudes: Magnitudes = None,
+    period: Annotated[
+        int | None, setting("period", "Predictions between a node's transitions; 0: none.", "Tower")
+    ] = None,
+    strategies: Strategies = None,
+    cross_level: Annotated[
+        bool | None, setting("cross_level", "Read the other end from the level above.", "Tower")
+    ] = None,
+    protocol: ProtocolOption = None,
+    val_from: Annotated[
+        str | None, setting("val_from", "When validation starts.", "Splits", metavar="TIME")
+    ] = None,
+    test_from: Annotated[
+        str | None, setting("test_from", "When testing starts, or none.", "Splits", metavar="TIME")
+    ] = None,
+    epochs: Annotated[int | None, setting("epochs", "The most epochs.", "Schedule")] = None,
+    patience: Annotated[
+        int | None, setting("patience", "Stop after this many epochs with no gain.", "Schedule")
+    ] = None,
+    batch_size: BatchSize = None,
+    lr: Annotated[float | None, setting("lr", "Adam's learning rate.", "Schedule")] = None,
+    seed: Seed = None,
+    device: Annotated[Device | None, setting("device", "auto takes a GPU if there is one.")] = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model, validate it after each epoch, and test the best."""
+    arguments = {name: value for name, value in locals().items() if name != "as_json"}
+    try:
+        with progress_bars() as progress:
+            run = metatgn.train(**arguments, progress=progress, on_start=_start, on_epoch=_epoch)
+    except KeyboardInterrupt:
+        note("Stopped. Finished epochs are kept: run the same command with --resume to go on.")
+        raise typer.Exit(130) from None
+    title = f"Test events, with the weights of epoch {run.best_epoch}"
+    shown = [results_table(title, run.results)] if run.results else []
+    finish(as_json, run.to_json(), *shown, f"Run: {run.path}")
+
+
+def _start(fit: "Fit", path: Path) -> None:
+    config, task = fit.config, fit.task
+    tower = (
+        f"MeTA on {config.augmentation.levels} level(s)" if config.augment else "no augmentation"
+    )
+    note(
+        f"Training {config.model} with {tower} on {task.dataset.name}: {len(task.training):,} "
+        f"events, {fit.model.backend} back end, into {path}"
+    )
+
+
+def _epoch(entry: dict[str, float]) -> None:
+    line = "epoch {epoch:3}  loss {loss:.4f}  validation AP {val_ap:.4f}  {train_seconds:.1f} s"
+    note(line.format(**entry))
+
+
+def augment(
+    dataset: DatasetArgument = None,
+    *,
+    out: Out,
+    levels: Levels = None,
+    magnitudes: Magnitudes = None,
+    strategies: Strategies = None,
+    protocol: ProtocolOption = None,
+    seed: Seed = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write the augmented graphs that the first epoch of training is fed."""
+    from metatgn.data import write_table
+
+    augmented = metatgn.augment(
+        dataset,
+        levels=levels,
+        magnitudes=magnitudes,
+        strategies=strategies,
+        protocol=protocol,
+        seed=seed,
+    )
+    write_table(out, augmented.tables(), force=force)
+    counts = [
+        {
+            "level": number,
+            "events": len(level.copies),
+            "removed": level.removed,
+            "added": level.added,
+        }
+        for number, level in enumerate(augmented.levels, 1)
+    ]
+    rows = ([f"{count:,}" for count in level.values()] for level in counts)
+    shown = table(f"Augmented {augmented.task.dataset.name}", list(counts[0]), rows)
+    finish(as_json, {"path": str(out), "levels": counts}, shown, f"Wrote {out}")

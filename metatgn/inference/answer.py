@@ -1,0 +1,32 @@
+"""The result of a query: a table that is made in pieces, so that it can outgrow memory."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from metatgn.data import write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Later changes to the stream do not change it."""
+
+    pieces: Callable[[], Iterable[pa.Table]]
+    unknown_ids: int = 0
+    """How many distinct ids in the query the run has never met. They count as cold nodes."""
+
+    def to_arrow(self) -> pa.Table:
+        return pa.concat_tables(self.pieces())
+
+    def to_pandas(self) -> "pd.DataFrame":
+        return self.to_arrow().to_pandas(use_threads=False)
+
+    def write(self, path: str | os.PathLike[str], *, force: bool = False) -> int:
+        """Write it as .csv or .parquet. Returns the number of rows."""
+        return write_table(path, self.pieces(), force=force)

@@ -1,0 +1,63 @@
+"""The best candidates for each source, at one time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metatgn.evaluation.negatives import pair_keys
+from metatgn.evaluation.scorers import ModelScorer, probabilities
+
+_PAIRS_IN_CACHE = 2048
+_PAIRS_IN_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Rows of a result. `source` and `candidate` are positions in the lists that were asked for."""
+
+    source: np.ndarray
+    rank: np.ndarray
+    candidate: np.ndarray
+    score: np.ndarray
+
+
+class Ranking:
+    """All pairs share one time, so each node is embedded once and a pair costs only the decoder."""
+
+    @torch.no_grad()
+    def __init__(
+        self, scorer: ModelScorer, sources: np.ndarray, candidates: np.ndarray, time: float
+    ) -> None:
+        nodes = np.concatenate([sources, candidates])
+        embeddings = scorer.embeddings(nodes, np.full(len(nodes), time))
+        self._decoder, self._nodes = scorer.model.decoder, (sources, candidates)
+        self._sources = self._decoder.source(embeddings[: len(sources)])
+        self._candidates = self._decoder.candidate(embeddings[len(sources) :])
+
+    def best(self, top: int, excluded: np.ndarray) -> Iterator[Ranked]:
+        """`excluded` holds the sorted keys of pairs to leave out."""
+        sources, candidates = self._nodes
+        block = max(_PAIRS_IN_BLOCK // len(candidates), 1)
+        for first in range(0, len(sources), block):
+            logits = self._logits(self._sources[first : first + block]).cpu()
+            if len(excluded):
+                keys = pair_keys(sources[first : first + block, None], candidates)
+                found = excluded.take(np.searchsorted(excluded, keys), mode="clip") == keys
+                logits[torch.from_numpy(found)] = -torch.inf
+            logits, chosen = logits.topk(min(top, len(candidates)))
+            source, rank = np.nonzero(logits.numpy() != -np.inf)
+            scores = probabilities(logits)[source, rank]
+            yield Ranked(first + source, rank + 1, chosen.numpy()[source, rank], scores)
+
+    @torch.no_grad()
+    def _logits(self, sources: Tensor) -> Tensor:
+        pieces = self._candidates.split(_PAIRS_IN_CACHE)
+        return torch.cat(
+            [
+                torch.cat([self._decoder.join(few[:, None], piece) for piece in pieces], 1)
+                for few in sources.split(max(_PAIRS_IN_CACHE // len(self._candidates), 1))
+            ]
+        )

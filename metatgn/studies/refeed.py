@@ -1,0 +1,50 @@
+"""Refeed, the paper's quadratic baseline: augment and replay all history for each prediction."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from metatgn.augmentation import draw_level, merge
+from metatgn.feed import Feed
+from metatgn.memory import EventFeatures
+from metatgn.training import Trainer
+
+
+def magnitudes(
+    history: Feed, ends: np.ndarray, stamp: float, low: float, high: float
+) -> np.ndarray:
+    """From `low` to `high` with an event's distance from the target: half by age, half by hops."""
+
+    def touches(nodes: np.ndarray) -> np.ndarray:
+        return np.isin(history.src, nodes) | np.isin(history.dst, nodes)
+
+    direct = touches(ends)
+    near = touches(np.concatenate([history.src[direct], history.dst[direct]]))
+    hops = 2 - direct.astype(int) - near
+    age = (stamp - history.stamp) / max(stamp - history.stamp[0], 1e-9)
+    return low + (high - low) * (age + hops / 2) / 2
+
+
+def refeed(trainer: Trainer) -> Iterator[int]:
+    """Train one epoch by refeeding. Yields, after each prediction, how many copies it fed."""
+    model, task, clean, config = trainer.model.train(), trainer.task, trainer.clean, trainer.config
+    settings, features, examples = (
+        config.augmentation,
+        EventFeatures(task.features),
+        trainer.examples(1),
+    )
+    for position, earlier in enumerate(np.searchsorted(trainer.time, trainer.time)):
+        history, target = clean[:earlier], slice(position, position + 1)
+        if earlier:
+            bounds = settings.magnitudes[0], settings.magnitudes[-1]
+            magnitude = magnitudes(history, examples[position, :2], clean.stamp[position], *bounds)
+            level = draw_level(history, magnitude, settings.strategies, (config.seed, position))
+            history = merge(history, [level])
+        replay = model.replay(task.clock, int(examples[: position + 1].max()) + 1, features)
+        replay.feed(history)
+        for step in replay.steps(examples[target], trainer.time[target], 1):
+            (trainer.loss(step) / config.batch_size).backward()
+        if (position + 1) % config.batch_size == 0:
+            trainer.optimizer.step()
+            trainer.optimizer.zero_grad()
+        yield len(history)
