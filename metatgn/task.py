@@ -78,6 +78,14 @@ class Task:
         raw = np.pad(self.dataset.node_features, ((0, 1), (0, 0)), constant_values=np.nan)
         return self.node_encoder.encode(raw)
 
+    def first(self, events: int) -> "Task":
+        """The same task with training cut short, for timing."""
+        short = replace(
+            self, split=replace(self.split, train_end=min(events, self.split.train_end))
+        )
+        vars(short)["features"] = self.features
+        return short
+
     def feed(self, events: np.ndarray) -> Feed:
         """The clean events at these positions."""
         data = self.dataset

@@ -72,7 +72,7 @@ def bench(
     task = Task.make(dataset_or_default(dataset), config)
     check_memory(config, task)
     with torch_threads(config.threads):
-        _trainer(config, _shortened(task)).epoch(1)
+        _trainer(config, task.first(_WARM_UP_EVENTS)).epoch(1)
         rows = []
         for method, settings in METHODS.items():
             trainer = _trainer(replace(config, **settings), task)
@@ -90,13 +90,6 @@ def bench(
 
 def _trainer(config: Config, task: Task) -> Trainer:
     return Trainer(build_model(config, task).to(choose_device(config.device)), task)
-
-
-def _shortened(task: Task) -> Task:
-    end = min(task.split.train_end, _WARM_UP_EVENTS)
-    short = replace(task, split=replace(task.split, train_end=end))
-    vars(short)["features"] = task.features
-    return short
 
 
 def _time_refeed(trainer: Trainer, events: int, progress: Progress) -> list[Prefix]:

@@ -1,0 +1,70 @@
+"""Training speed beside PyG's plain TGN, in one run. All of an epoch's training work is counted."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import streams
+import torch
+from pyg_tgn import PyGTrainer
+
+from metatgn import Config
+from metatgn.devices import choose_device
+from metatgn.models import build_model
+from metatgn.task import Task
+from metatgn.training import Trainer
+
+VARIANTS = {"plain": {"augment": False}, "meta-2": {"levels": 2}}
+
+
+def seconds(epoch: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    epoch()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def epochs(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], object]]:
+    runners = {"pyg": PyGTrainer(task, arguments.batch_size, arguments.device).epoch}
+    for name in arguments.variants.split(","):
+        config = Config(batch_size=arguments.batch_size, **VARIANTS[name])
+        model = build_model(config, task).to(choose_device(arguments.device))
+        runners[name] = partial(Trainer(model, task).epoch, 1)
+    return runners
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--streams", default="wikipedia-172", help="names from streams.py")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--variants", default="plain,meta-2", help=", ".join(VARIANTS))
+    parser.add_argument("--batch-size", type=int, default=200)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3, help="epochs timed; the median counts")
+    parser.add_argument("--events", type=int, help="train on this many events only")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+
+    print("| stream | trainer | s per epoch | ms per step | against PyG |\n|---|---|---|---|---|")
+    for name in arguments.streams.split(","):
+        task = Task.make(streams.load(name, arguments.data), Config())
+        for warm_up in epochs(task.first(20 * arguments.batch_size), arguments).values():
+            warm_up()
+        task = task.first(arguments.events or len(task.training))
+        runners = epochs(task, arguments)
+        # Taking turns spreads any drift of the machine over all trainers.
+        rounds = [[*map(seconds, runners.values())] for _ in range(arguments.repeats)]
+        medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+        steps = len(task.training) / arguments.batch_size
+        for trainer, median in zip(runners, medians, strict=True):
+            figures = f"{median:.2f} | {1000 * median / steps:.2f} | {medians[0] / median:.1f}x"
+            print(f"| {name} | {trainer} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
