@@ -15,6 +15,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,13 @@ def write_reddit(path: Path) -> None:
             file.write(f"{k % 10_000},{k % 984},{k * 3.981:.3f},0,{features[k % 997]}\n")
 
 
+def read_csv_on_one_thread(path: Path) -> None:
+    """pandas 3.1 reads a large file on several threads, unless told not to."""
+    if hasattr(pd.options.mode, "max_threads"):
+        pd.set_option("mode.max_threads", 1)
+    pd.read_csv(path)
+
+
 def measure(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, float]:
     """Seconds, and the peak resident MB of the process."""
     start = time.perf_counter()
@@ -87,24 +96,23 @@ def main() -> None:
             print(f"{path.stat().st_size / 1e9:.2f} GB in {seconds:.1f} s, peak {peak:,.0f} MB")
             return
         print(f"A process that only imports the libraries peaks at {apart(int)[1]:,.0f} MB.\n")
-        print("| table | rows | read_csv s | prepare s | ratio | read_csv MB | prepare MB |")
-        print("|---|---|---|---|---|---|---|")
+        print("| table | rows | reader | seconds | peak MB | prepare / reader |")
+        print("|---|---|---|---|---|---|")
         tables = ("numbers", write_numbers, None), ("payments", write_payments, "amount,channel")
-        for name, write, features in tables:
-            for rows in arguments.rows:
-                apart(write, path, rows)
-                runs = [
-                    (
-                        apart(pd.read_csv, path),
-                        apart(data.prepare, path, features=features, force=True),
-                    )
-                    for _ in range(arguments.repeats)
-                ]
-                (theirs, their_peak), (ours, our_peak) = map(min, zip(*runs, strict=True))
-                print(
-                    f"| {name} | {rows:,} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} "
-                    f"| {their_peak:,.0f} | {our_peak:,.0f} |"
-                )
+        for (name, write, features), rows in product(tables, arguments.rows):
+            apart(write, path, rows)
+            readers = {
+                "prepare": partial(data.prepare, features=features, force=True),
+                "read_csv": pd.read_csv,
+                "read_csv, one thread": read_csv_on_one_thread,
+            }
+            runs = [
+                [apart(read, path) for read in readers.values()] for _ in range(arguments.repeats)
+            ]
+            best = [min(results) for results in zip(*runs, strict=True)]
+            for reader, (seconds, peak) in zip(readers, best, strict=True):
+                cells = name, f"{rows:,}", reader, f"{seconds:.2f}", f"{peak:,.0f}"
+                print(f"| {' | '.join(cells)} | {best[0][0] / seconds:.2f} |")
 
 
 if __name__ == "__main__":

@@ -56,6 +56,11 @@ def coded(column: pa.ChunkedArray) -> Coded:
     """The cells as text without surrounding spaces; "" where blank."""
     if not len(column):
         return Coded(np.empty(0, np.int32), pa.array([], TEXT))
+    if len(column) > 10_000 and (small := _small_integers(column)) is not None:
+        present = np.zeros(small.max() + 1, bool)
+        present[small] = True
+        codes = np.cumsum(present, dtype=np.int32) - 1
+        return Coded(codes.take(small), pa.array(np.flatnonzero(present)).cast(TEXT))
     chunks = column.dictionary_encode("encode").chunks
     values = chunks[-1].dictionary
     if pa.types.is_floating(values.type) and pc.all(pc.equal(values, pc.floor(values))).as_py():
@@ -122,6 +127,25 @@ def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") ->
         column,
         "is infinite or too large. Correct it or leave it blank.",
     )
+    return numbers
+
+
+def _small_integers(column: pa.ChunkedArray) -> np.ndarray | None:
+    """The cells, if all are plainly written integers that can index a table and spare a hash."""
+    if column.null_count or not (is_text(column) or pa.types.is_integer(column.type)):
+        return None
+    try:
+        column[:100].cast(pa.int32())
+        numbers = column.cast(pa.int32()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    if numbers.min() < 0 or numbers.max() > 4 * len(numbers):
+        return None
+    # "007", "0x7" and "-0" also cast, and are ids of their own. Only "0" may sort before "1".
+    if is_text(column):
+        early = column.filter(pc.less(column, pa.scalar("1", column.type)))
+        if pc.any(pc.not_equal(early, "0")).as_py():
+            return None
     return numbers
 
 

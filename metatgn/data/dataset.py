@@ -12,7 +12,8 @@ from metatgn.data.cells import TEXT
 from metatgn.data.limits import check_limit
 from metatgn.data.new_rows import read_rows
 from metatgn.data.nodes import Nodes
-from metatgn.data.rows import Rows, first_occurrences, is_sorted, time_order
+from metatgn.data.ordering import take_events, time_order
+from metatgn.data.rows import Rows, first_occurrences
 from metatgn.data.schema import Schema, numbered_columns
 from metatgn.data.sources import Source
 from metatgn.data.times import TimeStyle, as_real
@@ -121,6 +122,8 @@ class Dataset:
             raise InputError("Rows to append must be read by this dataset, with features=True.")
         new = self.is_new(rows)
         rows = rows if new.all() else rows.take(new)
+        if rows.order is not None:
+            rows = replace(rows, **take_events(rows, rows.order), order=None)
         check_limit("events", len(self) + len(rows), "The dataset")
         times = [self.time, rows.time]
         if self.time.dtype != rows.time.dtype:
@@ -193,18 +196,8 @@ class Dataset:
         )
 
     def _sorted(self) -> "Dataset":
-        if is_sorted(self.time):
-            return self
         order = time_order(self.time)
-        return replace(
-            self,
-            src=self.src[order],
-            dst=self.dst[order],
-            time=self.time[order],
-            features=self.features.take(order, axis=0),
-            labels=None if self.labels is None else self.labels[order],
-            event_ids=None if self.event_ids is None else self.event_ids.take(order),
-        )
+        return self if order is None else replace(self, **take_events(self, order))
 
 
 def _blank(*shape: int) -> np.ndarray:

@@ -24,9 +24,9 @@ from metatgn.errors import InputError
 from metatgn.progress import Progress
 
 JODIE_FEATURES = "comma_separated_list_of_features"
+STREAMED_BYTES = 500_000_000
 
 _HEAD_LINES = 250
-_BLOCK_BYTES = 4 << 20
 # Fed to the parser after the last line: it becomes part of a cell only inside an open quote.
 _END = "\uffff"
 
@@ -79,6 +79,9 @@ class DelimitedTable(Table):
         self.names = distinct_names(_header_cells(header, body))
         self._head = [record.cells for record in body if len(record.cells) == len(self.names)]
         self._empty = not body
+        self._aligned = self.delimiter == " " and any(
+            "\t" in line or "  " in line for line in lines[self._offset :]
+        )
 
     def head(self) -> pa.Table:
         columns = [[row[k] or None for row in self._head] for k in range(len(self.names))]
@@ -87,15 +90,17 @@ class DelimitedTable(Table):
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
         if self._empty:
             return self.head().select(names)
+        if self._aligned:
+            return self._parse_aligned(names)
         if numeric:
             with suppress(pa.ArrowInvalid):
                 return self._parse(names, numeric)
         try:
             return self._parse(names, ())
         except pa.ArrowInvalid as error:
-            self._refuse_ragged_row()
             if self.delimiter == " ":
                 return self._parse_aligned(names)
+            self._refuse_ragged_row()
             raise InputError(f"{self.title} cannot be parsed: {error}") from None
 
     def row(self, index: int) -> str:
@@ -108,13 +113,16 @@ class DelimitedTable(Table):
 
         types = {name: pa.float32() if name in numeric else pa.string() for name in self.names}
         task, batches, count, last = f"Reading {self.file.path.name}", [], 0, None
+        # Reading at once uses all cores. Streaming bounds memory and stops at the limit.
+        streamed = self.file.path.stat().st_size > STREAMED_BYTES
+        self._progress(task, 0, None)
         with self._decoding(), self.file.open() as stream:
-            reader = arrow_csv.open_csv(
+            parsed = (arrow_csv.open_csv if streamed else arrow_csv.read_csv)(
                 stream,
                 arrow_csv.ReadOptions(
                     column_names=self.names,
                     skip_rows=self._offset,
-                    block_size=_BLOCK_BYTES,
+                    block_size=max(1 << 20, len(self.names) << 14),
                     encoding=self._encoding,
                 ),
                 arrow_csv.ParseOptions(
@@ -124,7 +132,7 @@ class DelimitedTable(Table):
                     column_types=types, null_values=[""], strings_can_be_null=True
                 ),
             )
-            for batch in reader:
+            for batch in parsed if streamed else parsed.to_batches():
                 batch = _without_blank_rows(batch)
                 batches.append(batch.select(names))
                 count += len(batch)
@@ -132,7 +140,8 @@ class DelimitedTable(Table):
                 check_limit("events", count, self.title)
                 self._progress(task, count, None)
         self._progress(task, count, count)
-        if isinstance(last, str) and "\n" in last:
+        # pyarrow lets a quote that never closes swallow the rest of the file.
+        if isinstance(last, str) and ("\n" in last or "\r" in last):
             self._refuse_ragged_row()
         return pa.Table.from_batches(batches)
 
@@ -140,6 +149,8 @@ class DelimitedTable(Table):
         """Columns separated by runs of spaces, which pyarrow does not parse."""
         import pandas as pd
 
+        # pandas would pad a short row, and make an index of a long one.
+        self._refuse_ragged_row()
         with self._text() as text:
             frame = pd.read_csv(
                 text,
@@ -149,6 +160,7 @@ class DelimitedTable(Table):
                 dtype=str,
                 na_filter=False,
             )
+        check_limit("events", len(frame), self.title)
         return pa.Table.from_pandas(frame[list(names)], preserve_index=False)
 
     def _refuse_ragged_row(self) -> None:
@@ -221,7 +233,7 @@ def _delimiter(lines: list[str]) -> str:
     best = max(scores, key=scores.__getitem__)
     spaced = _usual_width(list(_records(lines, " ")))[0]
     # KONECT and others separate some columns by tabs and some by spaces.
-    mixed = best == "\t" and lines[0].startswith("%")
+    mixed = best == "\t" and lines[0].startswith("%") and spaced > shapes[best][0]
     return " " if spaced > 1 and (mixed or shapes[best][0] < 2) else best
 
 

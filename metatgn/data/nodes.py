@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from metatgn.data.cells import TEXT, BadCell, Coded, read_names
 from metatgn.data.limits import check_limit
+from metatgn.data.parallel import run_all
 from metatgn.data.tables import to_arrow
 from metatgn.errors import InputError
 
@@ -84,19 +85,25 @@ class Nodes:
         return numbers[codes], nodes
 
     def number_events(
-        self, src: Coded, dst: Coded, order: np.ndarray
+        self, src: Coded, dst: Coded, order: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, "Nodes"]:
         """Number both ends of events. New nodes follow their first appearance along `order`."""
-        firsts = []
-        for end, (codes, values) in enumerate((src, dst)):
-            first = np.full(len(values), len(order), np.int32)
-            np.minimum.at(first, codes[order], np.arange(len(order), dtype=np.int32))
-            firsts.append(2 * first + end)
-        arrival = np.argsort(np.concatenate(firsts))
+        count = len(src.codes)
+        positions = np.arange(count, dtype=np.int32)
+
+        def first_positions(end: Coded) -> np.ndarray:
+            first = np.full(len(end.values), count, np.int32)
+            np.minimum.at(first, end.codes if order is None else end.codes.take(order), positions)
+            return first
+
+        firsts = run_all([partial(first_positions, end) for end in (src, dst)], count)
+        arrival = np.argsort(np.concatenate([2 * firsts[0], 2 * firsts[1] + 1]))
         ids = pa.concat_arrays([src.values, dst.values]).take(arrival)
         numbers = np.empty(len(arrival), np.int32)
         numbers[arrival], nodes = self._number(ids, arrival >= len(src.values))
-        return numbers[src.codes], numbers[len(src.values) :][dst.codes], nodes
+        ends = partial(numbers.take, src.codes), partial(numbers[len(src.values) :].take, dst.codes)
+        src_numbers, dst_numbers = run_all(ends, count)
+        return src_numbers, dst_numbers, nodes
 
     @cached_property
     def _all_keys(self) -> pa.Array:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,11 @@ import pyarrow.compute as pc
 from metatgn.data import cells
 from metatgn.data.limits import check_limit
 from metatgn.data.nodes import Nodes
+from metatgn.data.ordering import take_events, time_order
+from metatgn.data.parallel import run_all
 from metatgn.data.schema import Column, Schema
 from metatgn.data.tables import Table
+from metatgn.data.times import TimeStyle
 from metatgn.errors import InputError
 
 
@@ -20,7 +25,8 @@ class Rows:
     """Events in input order, with the arrays of a `Dataset`.
 
     `nodes` and `schema` extend the dataset's by what these rows brought. `time` is float64 where
-    the rows or the dataset have fractions. `table` holds the user's own columns.
+    the rows or the dataset have fractions. `table` holds the user's own columns. `order` sorts the
+    rows by time, and is None if they are sorted.
     """
 
     src: np.ndarray
@@ -32,6 +38,7 @@ class Rows:
     nodes: Nodes
     schema: Schema
     table: pa.Table
+    order: np.ndarray | None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -39,16 +46,9 @@ class Rows:
     def take(self, index: np.ndarray) -> "Rows":
         """The rows at these positions, or under this mask."""
         index = np.flatnonzero(index) if index.dtype == bool else index
-        return replace(
-            self,
-            src=self.src[index],
-            dst=self.dst[index],
-            time=self.time[index],
-            features=self.features[index],
-            labels=None if self.labels is None else self.labels[index],
-            event_ids=None if self.event_ids is None else self.event_ids.take(index),
-            table=self.table.take(index),
-        )
+        taken = take_events(self, index)
+        table = self.table.take(index) if self.table.num_columns else self.table
+        return replace(self, **taken, order=time_order(taken["time"]), table=table)
 
 
 def parse_rows(
@@ -61,15 +61,25 @@ def parse_rows(
 
     `nodes` is the id table to extend, or a function that chooses it from the ids of both ends.
     """
-    ends = []
-    for name in (schema.src, schema.dst):
+
+    def read_ids(name: str) -> cells.Coded:
         with table.blame(name):
-            ends.append(cells.read_names(columns[name]))
-    with table.blame(schema.time):
-        time, style = schema.time_style.read(columns[schema.time], schema.decimal)
-    nodes = nodes if isinstance(nodes, Nodes) else nodes(*ends)
-    src, dst, nodes = nodes.number_events(ends[0], ends[1], time_order(time))
-    features, described = parse_features(table, columns, schema.features, schema.decimal)
+            return cells.read_names(columns[name])
+
+    def read_times() -> tuple[np.ndarray, np.ndarray | None, TimeStyle]:
+        with table.blame(schema.time):
+            time, style = schema.time_style.read(columns[schema.time], schema.decimal)
+        return np.require(time, requirements="W"), time_order(time), style
+
+    tasks: list[Callable[[], Any]] = [
+        partial(read_ids, schema.src),
+        partial(read_ids, schema.dst),
+        read_times,
+        partial(parse_features, table, columns, schema.features, schema.decimal),
+    ]
+    src_ids, dst_ids, (time, order, style), (features, described) = run_all(tasks, len(columns))
+    nodes = nodes if isinstance(nodes, Nodes) else nodes(src_ids, dst_ids)
+    src, dst, nodes = nodes.number_events(src_ids, dst_ids, order)
 
     labels = event_ids = None
     if schema.label:
@@ -84,8 +94,7 @@ def parse_rows(
             problem = "is also the id of an earlier, different event. An event id must be unique."
             cells.refuse(differs, columns[schema.event_id], problem)
     schema = replace(schema, time_style=style, features=described)
-    time = np.require(time, requirements="W")
-    return Rows(src, dst, time, features, labels, event_ids, nodes, schema, columns)
+    return Rows(src, dst, time, features, labels, event_ids, nodes, schema, columns, order)
 
 
 def parse_features(
@@ -118,12 +127,3 @@ def settle_decimal(told: str | None, columns: Sequence[pa.ChunkedArray]) -> str 
 def first_occurrences(values: pa.Array) -> np.ndarray:
     """For each value, the position at which it first occurs."""
     return pc.index_in(values, values).to_numpy()
-
-
-def is_sorted(time: np.ndarray) -> bool:
-    return bool((time[:-1] <= time[1:]).all())
-
-
-def time_order(time: np.ndarray) -> np.ndarray:
-    """The stable order of `time`."""
-    return np.arange(len(time)) if is_sorted(time) else np.argsort(time, kind="stable")

@@ -1,0 +1,19 @@
+"""Works on several long columns at once. NumPy and pyarrow release the GIL."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+
+_ROWS_WORTH_THREADS = 50_000
+
+
+def run_all(tasks: Iterable[Callable[[], T]], rows: int) -> list[T]:
+    """The tasks' results, in order. If several fail, the first one's error is raised."""
+    if rows < _ROWS_WORTH_THREADS:
+        return [task() for task in tasks]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(lambda task: task(), tasks))

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from metatgn import data
+from metatgn.errors import InputError
+
+HEADER = "key,card,shop,when,amount,kind\n"
+FIRST = "1,c1,m1,10,5,web\n2,c2,m1,30,6,web\n"
+SECOND = "3,c3,m2,40,7,app\n4,c1,m1,35,8,web\n"
+OPTIONS = {"src": "card", "dst": "shop", "time": "when", "features": "amount,kind"}
+
+
+@pytest.fixture
+def dataset(write):
+    return data.prepare(write(HEADER + FIRST, "first.csv"), "pay", id="key", **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    "text", [HEADER + SECOND, SECOND, "SRC,dst,time\nc3,m2,40\nc1,m1,35\n", "c3 m2 40\nc1 m1 35\n"]
+)
+def test_rows_keep_their_order_and_extend_the_nodes(text, dataset, write):
+    rows = dataset.read_rows(write(text), features=False)
+    assert (rows.src.tolist(), rows.dst.tolist(), rows.time.tolist()) == ([3, 0], [4, 1], [40, 35])
+    assert (len(dataset.nodes), len(rows.nodes), rows.schema) == (3, 5, dataset.schema)
+
+
+def test_rows_echo_the_users_cells_as_typed(dataset, write):
+    rows = dataset.read_rows(write("src,dst,time,memo\n007,m1,1e1,1.50\n"), features=False)
+    assert rows.table.to_pylist() == [{"src": "007", "dst": "m1", "time": "1e1", "memo": "1.50"}]
+
+
+def test_no_rows_are_no_error(dataset, write, assert_same):
+    assert_same(dataset.append(dataset.read_rows(write(HEADER), features=True)), dataset)
+
+
+def test_a_missing_feature_is_named(dataset):
+    with pytest.raises(InputError, match="no column amount"):
+        dataset.read_rows(pd.DataFrame({"src": ["a"], "dst": ["b"], "time": [1]}), features=True)
+
+
+def test_append_sorts_late_rows_in_and_skips_known_ids(dataset, write):
+    rows = dataset.read_rows(
+        write(HEADER + SECOND + "2,c2,m1,30,6,web\n5,c1,m1,10,9,web\n"), features=True
+    )
+    longer = dataset.append(rows)
+    assert (longer.event_ids.to_pylist(), longer.skipped) == (["1", "5", "2", "4", "3"], 1)
+    assert longer.features.tolist() == [[5, 0], [9, 0], [6, 0], [8, 0], [7, 1]]
+    assert longer.schema.features[1].categories == ("web", "app")
+    assert longer.node_features.shape == (5, 0)
+
+
+def test_a_fraction_is_kept_against_whole_times():
+    row = {"src": [0], "dst": [1], "time": [1.5]}
+    small, huge = (data.Dataset.from_arrays([0], [1], [time]) for time in (2, 2**60))
+    assert small.append(small.read_rows(row, features=True)).time.tolist() == [1.5, 2]
+    with pytest.raises(InputError, match="losing digits"):
+        huge.append(huge.read_rows(row, features=True))
+
+
+@pytest.mark.parametrize("event_id", ["key", None])
+def test_appending_twice_equals_one_import(event_id, cli, write, assert_same):
+    second = SECOND.replace("app", "zoo")
+    whole = data.prepare(write(HEADER + FIRST + second), "whole", id=event_id, **OPTIONS)
+    data.prepare(write(HEADER + FIRST), "parts", id=event_id, **OPTIONS)
+    command = "prepare", write(HEADER + second), "--name", "parts", "--append"
+    assert [cli.json(*command)["skipped"] for _ in range(2)] == [0, 2]
+    assert_same(data.load("parts"), whole)
+
+
+def test_a_failed_append_changes_nothing(dataset, cli, write, assert_same):
+    command = (
+        "prepare",
+        write(HEADER + SECOND + "9,c1,m1,soon,1,web\n"),
+        "--name",
+        "pay",
+        "--append",
+    )
+    assert "line 4, column when" in cli.error(*command)
+    assert "--src does not apply" in cli.error(*command, "--src", "shop")
+    assert_same(data.load("pay"), dataset)
+
+
+def test_append_takes_features_of_new_nodes(write):
+    data.prepare(write("a b 1\n"), "x", node_features={"id": ["a"], "age": [1]})
+    dataset = data.prepare(
+        write("c a 2\n"), "x", append=True, node_features={"id": ["c"], "age": [3]}
+    )
+    np.testing.assert_array_equal(dataset.node_features[:, 0], [1, np.nan, 3])
+
+
+@pytest.mark.parametrize("header", ["", "user_id\n", "\ufeffCard\r\n"])
+def test_a_list_of_ids_may_have_a_header(header, write):
+    ids = data.read_ids(write(header + "007\n\nAnn Lee\nNA\n"), names=["card"])
+    assert ids.to_pylist() == ["007", "Ann Lee", "NA"]
