@@ -31,6 +31,10 @@ _HEAD_LINES = 250
 _END = "\uffff"
 
 
+class _EndlessCell(Exception):
+    """The row on this line has a cell that runs on."""
+
+
 class _Record(NamedTuple):
     """A row that is not blank, and the number of lines before it."""
 
@@ -201,9 +205,10 @@ class DelimitedTable(Table):
                 f"{self.title} is not {self._encoding} text. Name its encoding with --encoding, "
                 "such as cp1252 or utf-16."
             ) from None
-        except csv.Error as error:
+        except _EndlessCell as line:
             raise InputError(
-                f"{self.title} has a quote that never closes, or a huge cell: {error}."
+                f"{self.title}, line {line}: a quote opens here and never closes, or a cell is "
+                "longer than 128 KB. Close the quote or shorten the cell."
             ) from None
 
 
@@ -213,11 +218,15 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)
     offset = 0
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield _Record(offset, cells)
-        offset = reader.line_num
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield _Record(offset, cells)
+            offset = reader.line_num
+    except csv.Error:
+        # The one error of this lenient reader is a cell beyond its limit of 128 KB.
+        raise _EndlessCell(offset + 1) from None
 
 
 def _usual_width(records: Sequence[_Record]) -> tuple[int, int]:

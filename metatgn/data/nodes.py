@@ -18,9 +18,6 @@ from metatgn.errors import InputError
 
 Side = Literal["src", "dst"]
 
-_SIDE_MARKS = pa.array(["s", "d"], TEXT)
-_NOTHING = pa.scalar("", TEXT)
-
 
 @dataclass(frozen=True, eq=False)
 class _Block:
@@ -101,13 +98,13 @@ class Nodes:
         ids = pa.concat_arrays([src.values, dst.values]).take(arrival)
         numbers = np.empty(len(arrival), np.int32)
         numbers[arrival], nodes = self._number(ids, arrival >= len(src.values))
-        ends = partial(numbers.take, src.codes), partial(numbers[len(src.values) :].take, dst.codes)
-        src_numbers, dst_numbers = run_all(ends, count)
-        return src_numbers, dst_numbers, nodes
+        ends = (numbers, src.codes), (numbers[len(src.values) :], dst.codes)
+        taken: list[Any] = run_all([partial(np.take, *end) for end in ends], count)
+        return taken[0], taken[1], nodes
 
     @cached_property
     def _all_keys(self) -> pa.Array:
-        keys = [block.keys for block in self._blocks] or [_SIDE_MARKS[:0]]
+        keys = [block.keys for block in self._blocks] or [pa.array([], TEXT)]
         return keys[0] if len(keys) == 1 else pa.concat_arrays(keys)
 
     def _number(self, ids: pa.Array, is_destination: np.ndarray) -> tuple[np.ndarray, "Nodes"]:
@@ -134,5 +131,5 @@ class Nodes:
 
 
 def _keys(ids: pa.Array, is_destination: np.ndarray) -> pa.Array:
-    marks = _SIDE_MARKS.take(is_destination.astype(np.int8))
-    return pc.binary_join_element_wise(marks, ids.cast(TEXT), _NOTHING)
+    marks = pa.array(["s", "d"], TEXT).take(is_destination.astype(np.int8))
+    return pc.binary_join_element_wise(marks, ids.cast(TEXT), pa.scalar("", TEXT))

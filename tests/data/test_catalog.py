@@ -118,7 +118,7 @@ def test_help_and_the_data_layer_import_nothing_heavy():
     script = (
         "import sys; from metatgn.cli.app import main; main(['prepare', '--help']);"
         "assert not {'torch', 'pandas', 'pyarrow'} & sys.modules.keys(); import metatgn.data;"
-        "assert not {'torch', 'pooch'} & sys.modules.keys()"
+        "assert not {'torch', 'pandas', 'pooch'} & sys.modules.keys()"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

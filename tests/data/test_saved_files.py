@@ -135,6 +135,12 @@ def test_a_bad_file_names_the_cause_and_stores_nothing(text, message, write, hom
     assert not any((home / "datasets").iterdir())
 
 
+def test_an_open_quote_in_a_long_file_swallows_no_rows(write):
+    rows = "a,b,1,memo\n" * 20_000
+    with pytest.raises(InputError, match="line 20002: a quote opens"):
+        data.prepare(write(f'src,dst,time,memo\n{rows}a,b,2,"memo\n{rows}'))
+
+
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.zip", "a.parquet"])
 def test_a_cut_off_container_is_refused(name, write):
     packed = gzip.compress(("src,dst,time\n" + "".join(f"a,b,{k}\n" for k in range(9999))).encode())
