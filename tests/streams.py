@@ -1,10 +1,14 @@
 """Small event streams for tests."""
 
 import numpy as np
+import pandas as pd
 
 from metatgn.clock import Clock
+from metatgn.config import Config, flag
 from metatgn.data import Dataset
 from metatgn.feed import Feed
+from metatgn.task import Task
+from metatgn.training import Fit
 
 
 def awkward(events=60, nodes=7, features=3, seed=0):
@@ -45,3 +49,27 @@ def communities(events=3000, users=60, items=30, features=2, seed=0):
 def clean_feed(dataset):
     clock = Clock.fit(dataset.time)
     return Feed.clean(dataset.src, dataset.dst, dataset.time, clock), clock
+
+
+SMALL = {"dim": 8, "epochs": 1, "batch_size": 100}
+"""Options for a run that takes a moment."""
+
+
+def flags(**options):
+    return [part for name, value in options.items() for part in (flag(name), value)]
+
+
+def frame(dataset, rows=slice(None)):
+    """Events of a dataset made from arrays, as a user's table."""
+    columns = {"src": dataset.src, "dst": dataset.dst, "time": dataset.time}
+    columns |= {f"feature_{i}": column for i, column in enumerate(dataset.features.T)}
+    return pd.DataFrame(columns).iloc[rows]
+
+
+def fitted(dataset, **options):
+    """A finished `Fit`, with no run folder."""
+    config = Config.of(**SMALL | options)
+    fit = Fit(config, Task.make(dataset, config))
+    list(fit.epochs())
+    fit.finish()
+    return fit

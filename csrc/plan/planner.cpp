@@ -51,9 +51,9 @@ void Planner::check_node(int32_t node) const {
 }
 
 void Planner::feed(std::span<const Copy> copies, bool memory, bool neighbors) {
-  Tick last = std::numeric_limits<Tick>::min();
-  if (memory) last = memory_queue_.empty() ? horizon_ : memory_queue_.back().release;
-  if (neighbors && !neighbor_queue_.empty()) last = std::max(last, neighbor_queue_.back().release);
+  Tick last = kNever;
+  if (memory) last = last_for_memory_;
+  if (neighbors) last = std::max(last, last_for_neighbors_);
   for (const Copy& copy : copies) {
     check_node(copy.src);
     check_node(copy.dst);
@@ -62,6 +62,8 @@ void Planner::feed(std::span<const Copy> copies, bool memory, bool neighbors) {
     require(std::isfinite(copy.stamp), "a stamp is not finite");
     require(std::exchange(last, copy.release) <= copy.release, "copies are not in release order");
   }
+  if (memory) last_for_memory_ = last;
+  if (neighbors) last_for_neighbors_ = last;
   for (const Copy& copy : copies) {
     if (memory) memory_queue_.push_back(copy);
     if (neighbors && copy.level == 0 && rules_.neighbors > 0) neighbor_queue_.push_back(copy);

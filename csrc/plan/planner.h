@@ -17,6 +17,7 @@ namespace metatgn {
 
 // A time has two forms. Its *tick* orders it exactly. Its *stamp* measures gaps.
 using Tick = int64_t;
+constexpr Tick kNever = std::numeric_limits<Tick>::min();
 
 // One event on one level.
 struct Copy {
@@ -98,11 +99,12 @@ class Planner {
   std::vector<int32_t> counters_;
   Adjacency adjacency_;
   std::deque<Copy> memory_queue_, neighbor_queue_;
-  Tick horizon_ = std::numeric_limits<Tick>::min();
+  Tick last_for_memory_ = kNever, last_for_neighbors_ = kNever;  // the latest releases queued
+  Tick horizon_ = kNever;
 
   // Ends of the events predicted at `tie_`. They are counted once the whole tie is predicted.
   Indices uncounted_;
-  Tick tie_ = std::numeric_limits<Tick>::min();
+  Tick tie_ = kNever;
 };
 
 }  // namespace metatgn

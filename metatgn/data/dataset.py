@@ -114,7 +114,7 @@ class Dataset:
         if self.event_ids is not None:
             # This way round, the hash table is built of the few new ids.
             new[pc.index_in(self.event_ids, rows.event_ids).drop_null().to_numpy()] = False
-        return new
+        return new | rows.event_ids.is_null().to_numpy(zero_copy_only=False)
 
     def append(self, rows: Rows) -> "Dataset":
         """The dataset with the rows that are new. They follow stored events of the same time."""

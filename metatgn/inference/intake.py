@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from metatgn.data import Dataset, Rows
+from metatgn.data.cells import TEXT
 from metatgn.errors import InputError
 from metatgn.storage import Contents
 from metatgn.task import Task
@@ -118,10 +119,10 @@ def _joined(pieces: list[Rows]) -> Rows:
         name: np.concatenate([getattr(piece, name) for piece in pieces])
         for name in ("src", "dst", "time", "features")
     }
-    labels = [np.full(len(p), np.nan, np.float32) if p.labels is None else p.labels for p in pieces]
-    ids = [
-        pa.nulls(len(p), pa.large_string()) if p.event_ids is None else p.event_ids for p in pieces
-    ]
-    return replace(
-        pieces[-1], **arrays, labels=np.concatenate(labels), event_ids=pa.concat_arrays(ids)
-    )
+    if any(p.labels is not None for p in pieces):
+        labels = (np.full(len(p), np.nan) if p.labels is None else p.labels for p in pieces)
+        arrays["labels"] = np.concatenate([*labels], dtype=np.float32)
+    if any(p.event_ids is not None for p in pieces):
+        ids = (pa.nulls(len(p), TEXT) if p.event_ids is None else p.event_ids for p in pieces)
+        arrays["event_ids"] = pa.concat_arrays([*ids])
+    return replace(pieces[-1], **arrays, order=None)
