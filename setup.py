@@ -1,5 +1,6 @@
 """Builds the native core through CMake and ninja. Everything else is in pyproject.toml."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ class CMakeBuild(build_ext):
         options = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": output,
+            "METATGN_CUDA": os.environ.get("METATGN_CUDA", "ON"),
             "Python_EXECUTABLE": sys.executable,
             "pybind11_DIR": pybind11.get_cmake_dir(),
         }

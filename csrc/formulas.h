@@ -80,7 +80,9 @@ METATGN_INLINE D fraction_of_turn(D turns) {
 template <class V>
 METATGN_INLINE V cosine_of_turn(V fraction) {
   V x = fraction * fraction;
-  x = x > 0.25f ? V{} : x;  // Only past 2^51 turns, where a double has lost the phase.
+  // Only past 2^51 turns, where a double has lost the phase. The margin is for a fused
+  // multiply-add, which can leave a fraction just past 1/2.
+  x = x > 0.26f ? V{} : x;
   V sum = 6.54275576f * x - 25.9790566f;
   sum = sum * x + 60.1712123f;
   sum = sum * x - 85.4506769f;

@@ -1,5 +1,5 @@
-// What each kernel takes. The binding has checked every shape and index by the time one runs.
-// Plans are described in plan/plan.h.
+// What each kernel takes. The binding has checked every shape by the time one runs, and on the CPU
+// every index; the CUDA kernels check indices themselves. Plans are described in plan/plan.h.
 #pragma once
 
 #include <cstdint>
@@ -82,6 +82,7 @@ struct Attention {
   constexpr int64_t queries() const { return neighbor_rows.rows; }
   constexpr int64_t neighbors() const { return neighbor_rows.cols; }
   constexpr int64_t width() const { return query.cols; }
+  constexpr float kept(int64_t at, int64_t k) const { return dropout.rows ? dropout[at][k] : 1; }
 };
 
 struct AttentionForward : Attention {
@@ -98,7 +99,9 @@ struct AttentionBackward : Attention {
 };
 
 struct Launch {
-  int threads;
+  int threads;       // on the CPU
+  int device;        // on a GPU: its number,
+  uintptr_t stream;  // and a cudaStream_t
 };
 
 struct Backend {

@@ -12,12 +12,23 @@
 
 namespace metatgn {
 
-// The keyword arguments of one kernel call.
+// The keyword arguments of one kernel call: on the CPU with `threads`, or on a GPU with `device`
+// and `stream`. Indices on a GPU cannot be read from here, and are left to the kernels to check.
 class Arguments {
  public:
   static constexpr int64_t kAny = -1;
 
-  explicit Arguments(const pybind11::kwargs& given) : given_(given) {}
+  explicit Arguments(const pybind11::kwargs& given)
+      : given_(given),
+        on_gpu_(given.contains("stream")),
+        device_(on_gpu_ ? scalar<int>("device") : 0) {}
+
+  bool on_gpu() const { return on_gpu_; }
+
+  Launch launch() const {
+    if (on_gpu_) return {0, device_, scalar<uintptr_t>("stream")};
+    return {std::clamp(scalar<int>("threads"), 1, 256), 0, 0};
+  }
 
   template <class T>
   T scalar(const char* name) const {
@@ -56,8 +67,8 @@ class Arguments {
   // Boundaries of consecutive pieces of [0, end).
   Span<const int32_t> offsets(const char* name, int64_t size, int64_t end) const {
     const auto values = indices(name, size, 0, end + 1);
-    check(values.size > 0 && std::is_sorted(values.data, values.data + values.size), name,
-          "must rise");
+    check(values.size > 0 && (on_gpu_ || std::is_sorted(values.data, values.data + values.size)),
+          name, "must rise");
     return values;
   }
 
@@ -81,14 +92,16 @@ class Arguments {
       return reinterpret_cast<T*>(static_cast<char*>(data) + byte_offset);
     }
   };
-  static constexpr int kCpu = 1, kIntCode = 0, kFloatCode = 2;
+  static constexpr int kCpu = 1, kCuda = 2, kIntCode = 0, kFloatCode = 2;
 
   template <class T>
   const Tensor& checked(const char* name, std::initializer_list<int64_t> shape) const {
     const auto* tensor =
         static_cast<const Tensor*>(PyCapsule_GetPointer(given_[name].ptr(), "dltensor"));
     if (!tensor) throw pybind11::error_already_set();
-    check(tensor->device_type == kCpu, name, "is on the wrong device");
+    check(on_gpu_ ? tensor->device_type == kCuda && tensor->device_id == device_
+                  : tensor->device_type == kCpu,
+          name, "is on the wrong device");
     check(tensor->type_code == (std::is_integral_v<T> ? kIntCode : kFloatCode) &&
               tensor->type_bits == 8 * sizeof(T) && tensor->type_lanes == 1,
           name, "has the wrong dtype");
@@ -105,9 +118,9 @@ class Arguments {
     return *tensor;
   }
 
-  static void check_range(const char* name, const int32_t* values, int64_t size, int64_t low,
-                          int64_t end) {
-    if (size == 0) return;
+  void check_range(const char* name, const int32_t* values, int64_t size, int64_t low,
+                   int64_t end) const {
+    if (size == 0 || on_gpu_) return;
     int32_t least = values[0], most = values[0];
     for (int64_t i = 1; i < size; ++i) {
       least = std::min(least, values[i]);
@@ -117,6 +130,8 @@ class Arguments {
   }
 
   const pybind11::kwargs& given_;
+  const bool on_gpu_;
+  const int device_;
 };
 
 }  // namespace metatgn

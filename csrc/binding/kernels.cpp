@@ -5,6 +5,7 @@
 
 #include "binding/arguments.h"
 #include "cpu/dispatch.h"
+#include "cuda/backend.h"
 
 namespace py = pybind11;
 
@@ -15,6 +16,14 @@ constexpr int64_t kAny = Arguments::kAny;
 constexpr int64_t kNoLimit = std::numeric_limits<int32_t>::max();
 
 const Backend* cpu_backend = cpu_backends().front();
+
+#ifdef METATGN_CUDA
+const Backend* const gpu_backend = &cuda::backend;
+const std::vector<int> gpu_architectures = cuda::architectures();
+#else
+const Backend* const gpu_backend = nullptr;
+const std::vector<int> gpu_architectures;
+#endif
 
 Encoding read_encoding(const Arguments& in) {
   Encoding args{};
@@ -118,8 +127,9 @@ template <class Read, class Kernel>
 void bind(py::module_& module, const char* name, Read read, Kernel Backend::* kernel) {
   module.def(name, [read, kernel](const py::kwargs& given) {
     const Arguments in(given);
-    const Launch launch{std::clamp(in.scalar<int>("threads"), 1, 256)};
-    (cpu_backend->*kernel)(read(in), launch);
+    const Backend* backend = in.on_gpu() ? gpu_backend : cpu_backend;
+    in.check(backend, "metatgn", "was built without CUDA. Run `metatgn doctor` for the fix.");
+    (backend->*kernel)(read(in), in.launch());
   });
 }
 
@@ -132,6 +142,7 @@ void bind_kernels(py::module_& module) {
   bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);
   bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
 
+  module.def("cuda_architectures", [] { return gpu_architectures; });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Backend* backend : cpu_backends()) names.push_back(backend->name);

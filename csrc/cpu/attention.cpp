@@ -94,10 +94,6 @@ void softmax(float* values, int64_t count) {
   for (int64_t k = 0; k < count; ++k) values[k] /= sum;
 }
 
-float dropout(const Attention& args, int64_t at, int64_t k) {
-  return args.dropout.rows ? args.dropout[at][k] : 1.0f;
-}
-
 // A state reaches a query's result twice: as a value, and as a key.
 void gather_state_gradient(const AttentionBackward& args, int64_t row) {
   const int64_t dim = args.states.cols;
@@ -109,7 +105,7 @@ void gather_state_gradient(const AttentionBackward& args, int64_t row) {
     const int64_t k = positions[i] % args.neighbors();
     for (int64_t head = 0; head < args.heads; ++head) {
       const int64_t at = head * args.queries() + positions[i] / args.neighbors();
-      const float as_value = args.weights[at][k] * dropout(args, at, k);
+      const float as_value = args.weights[at][k] * args.kept(at, k);
       const float as_key = args.d_scores[at][k];
       const float *d_context = args.d_context[at], *query = args.query[at];
 #pragma omp simd
@@ -134,7 +130,7 @@ void attention_forward(const AttentionForward& args, Launch launch) {
         neighborhood.dot(args.query[at], weights);
         softmax(weights, count);
         std::fill(weights + count, weights + args.neighbors(), 0.0f);
-        for (int64_t k = 0; k < count; ++k) factors[k] = weights[k] * dropout(args, at, k);
+        for (int64_t k = 0; k < count; ++k) factors[k] = weights[k] * args.kept(at, k);
         neighborhood.mix(factors.data(), args.context[at]);
       }
     }
@@ -155,7 +151,7 @@ void attention_backward(const AttentionBackward& args, Launch launch) {
         neighborhood.dot(args.d_context[at], d_scores);
         float mean = 0;
         for (int64_t k = 0; k < count; ++k) {
-          d_scores[k] *= dropout(args, at, k);
+          d_scores[k] *= args.kept(at, k);
           mean += weights[k] * d_scores[k];
         }
         for (int64_t k = 0; k < count; ++k) d_scores[k] = weights[k] * (d_scores[k] - mean);
