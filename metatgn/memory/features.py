@@ -12,6 +12,7 @@ class EventFeatures:
         self._stored = torch.from_numpy(np.require(stored, np.float32, "W"))
         self._appended = torch.empty(0, self.width)
         self._count = 0
+        self._copies: dict[torch.device, Tensor] = {}
 
     @property
     def width(self) -> int:
@@ -24,7 +25,21 @@ class EventFeatures:
         self._appended.numpy()[self._count : end] = rows
         self._count = end
 
+    def resident(self, device: torch.device) -> Tensor | None:
+        """All rows on `device`, if they fit there. Otherwise each step must `take` its own."""
+        if self._count or not self._stored.numel():
+            return None
+        if device not in self._copies:
+            if (
+                device.type == "cuda"
+                and 2 * self._stored.nbytes > torch.cuda.mem_get_info(device)[0]
+            ):
+                return None
+            self._copies[device] = self._stored.to(device)
+        return self._copies[device]
+
     def take(self, events: Tensor) -> Tensor:
+        """The rows of these events, on the host."""
         if self.width == 0:
             return torch.empty(len(events), 0)
         if self._count == 0:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from torch.utils.dlpack import to_dlpack
 
 from metatgn import _core
@@ -25,11 +26,16 @@ def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
+    """Run a kernel on the device of its last argument, which is one of its outputs."""
     passed = {
         name: to_dlpack(value) if isinstance(value, Tensor) else value
         for name, value in arguments.items()
     }
-    kernel(threads=torch.get_num_threads(), **passed)
+    output = next(reversed(arguments.values()))
+    if not (isinstance(output, Tensor) and output.is_cuda):
+        return kernel(threads=torch.get_num_threads(), **passed)
+    with torch.cuda.device(device := output.device.index):
+        return kernel(device=device, stream=torch.cuda.current_stream().cuda_stream, **passed)
 
 
 def _tower_outputs(
@@ -217,6 +223,28 @@ def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Ten
 
 def _attention_gradient(ctx: Any, d_context: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return attention_backward(d_context, *ctx.saved_tensors, ctx.constant_rows) + (None,) * 9
+
+
+class OrderedGather(torch.autograd.Function):
+    """`rows.index_select(0, index)`, with a row's gradient summed in the order of its readers."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor) -> Tensor:
+        ctx.rows = rows.shape[0]
+        ctx.save_for_backward(index)
+        return rows.index_select(0, index)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        read, readers = ctx.saved_tensors[0].sort(stable=True)
+        rows = torch.arange(ctx.rows, dtype=read.dtype, device=read.device)
+        offsets = torch.searchsorted(read, rows)
+        return embedding_bag(readers, grads[0].contiguous(), offsets, mode="sum"), None
+
+
+def gather(rows: Tensor, index: Tensor) -> Tensor:
+    """Rows by number. On a GPU, torch's own gradient adds with atomics and so does not repeat."""
+    return rows.index_select(0, index) if rows.is_cpu else OrderedGather.apply(rows, index)
 
 
 torch.library.register_autograd("metatgn::tower", _tower_gradient, setup_context=_save_tower)

@@ -73,6 +73,19 @@ def predict(
         yield torch.stack([cell(*s.inputs) if 0 <= s.step < step else s.value for s in read])
 
 
+def neighbors(
+    states: Tensor,
+    features: Tensor,
+    frequencies: Tensor,
+    rows: Tensor,
+    events: Tensor,
+    ages: Tensor,
+) -> Tensor:
+    """[queries, k, width]: the state, features and encoded age of each neighbour in the lists."""
+    features = nn.functional.pad(features, (0, 0, 0, 1))  # An empty place names event 0.
+    return torch.cat([states[rows], features[events], encode(ages, frequencies)], 2)
+
+
 def attend(query: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor) -> Tensor:
     """The context of `query` [heads, queries, width] over `neighbors` [queries, k, width]."""
     scores = torch.einsum("hqw,qkw->hqk", query, neighbors).masked_fill(~present, -1e30)

@@ -11,9 +11,11 @@ from metatgn import _core
 from metatgn.clock import Clock
 from metatgn.config import PLAIN, Augmentation
 from metatgn.feed import Feed
+from metatgn.memory import ops
 from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import Plan
 from metatgn.memory.tower import Tower
+from metatgn.memory.upload import Parcel, Uploader
 
 MAX_COPIES = 2048
 """The most copies in one step, unless its batch calls for more. Older ones run without gradient."""
@@ -21,7 +23,7 @@ MAX_COPIES = 2048
 
 @dataclass(frozen=True)
 class Step:
-    """An executed plan."""
+    """An executed plan. All its tensors, the plan's too, are on the tower's device."""
 
     plan: Plan
     rows: Tensor
@@ -35,7 +37,7 @@ class Step:
     def states(self) -> Tensor:
         """The level-1 state of each node asked for: [predictions, nodes, dim]."""
         rows = self.plan.query_rows
-        return self.rows.index_select(0, rows.flatten()).view(*rows.shape, self.rows.shape[1])
+        return ops.gather(self.rows, rows.flatten()).view(*rows.shape, self.rows.shape[1])
 
 
 class Replay:
@@ -70,6 +72,7 @@ class Replay:
         self.planner.grow(nodes)
         self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)
         self._gradient = train_batch > 0
+        self._uploader = None if self.table.is_cpu else Uploader(self.table.device)
 
     def grow(self, nodes: int) -> None:
         """Make room for new nodes, which start cold."""
@@ -98,7 +101,16 @@ class Replay:
             yield plan
 
     def execute(self, plan: Plan) -> Step:
+        """Run a plan that is on the host, as `plans` gives it."""
         features = self.features.take(plan.events)
+        if self._uploader is None:
+            return self.run(plan, features)
+        parcel = Parcel(plan, features, self.table.device)
+        self._uploader.send(plan, features, parcel)
+        return self.run(parcel.plan, parcel.features)
+
+    def run(self, plan: Plan, features: Tensor) -> Step:
+        """Run a plan that is on the tower's device, with the features of its events."""
         with torch.set_grad_enabled(self._gradient and plan.predictions > 0):
             rows = self.tower(self.table.index_select(0, plan.loads), features, plan)
         committed = rows.detach().index_select(0, plan.commit_rows)

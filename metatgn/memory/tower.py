@@ -77,8 +77,6 @@ class Tower(nn.Module):
         for first, end in pairwise(plan.waves.tolist()):
             updates = plan.order[first:end].long()
             own, other = plan.update_inputs[updates].unbind(1)
-            message = torch.cat([rows.index_select(0, other), details[updates]], 1)
-            rows.index_copy_(
-                0, len(loaded) + updates, self.cell(message, rows.index_select(0, own))
-            )
+            message = torch.cat([ops.gather(rows, other), details[updates]], 1)
+            rows.index_copy_(0, len(loaded) + updates, self.cell(message, ops.gather(rows, own)))
         return rows

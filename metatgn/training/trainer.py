@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from torch.nn.functional import softplus
 from metatgn.augmentation import augmented_feed
 from metatgn.errors import TrainingError
 from metatgn.evaluation.negatives import Destinations
-from metatgn.memory import EventFeatures, Plan, Replay, Step
+from metatgn.memory import EventFeatures, Plan, Step
+from metatgn.memory.capture import captured
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
@@ -25,6 +26,20 @@ def seeded(*seeds: int) -> Iterator[None]:
     with torch.random.fork_rng(devices):
         torch.manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
         yield
+
+
+@contextmanager
+def _capturable(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Fused Adam computes the same with this flag or without, but wants it set during a capture and
+    warns if it is set at other times. It must also stay out of checkpoints."""
+    capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    for group in optimizer.param_groups:
+        group["capturable"] = capturing
+    try:
+        yield
+    finally:
+        for group in optimizer.param_groups:
+            group["capturable"] = False
 
 
 class Trainer:
@@ -40,6 +55,8 @@ class Trainer:
             task.dataset, task.training, np.unique(self.clean.dst), avoid
         )
         self._features = EventFeatures(task.features)
+        self.capture = model.backend == "cuda"
+        """Whether steps are replayed from CUDA graphs. The model must then never call `.item()`."""
 
     def examples(self, epoch: int) -> np.ndarray:
         """For each training event, [source, destination, negative]."""
@@ -53,17 +70,26 @@ class Trainer:
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
         replay.feed(augmented_feed(self.clean, augmentation, config.seed, number))
         total, done = replay.table.new_zeros((), dtype=torch.float64), 0
-        with seeded(config.seed, number):
+
+        def learn(step: Step) -> None:
+            total.add_(self._learn(step))
+
+        def direct(plan: Plan) -> None:
+            learn(replay.execute(plan))
+
+        runner = captured(replay, config.batch_size, learn) if self.capture else nullcontext(direct)
+        with runner as run, seeded(config.seed, number):
             for plan in replay.plans(self.examples(number), self.time, config.batch_size):
                 if not plan.predictions:
                     replay.execute(plan)
                     continue
-                total += self._step(replay, plan)
+                run(plan)
                 done += plan.predictions
                 progress(f"Epoch {number}", done, len(self.time))
         if not math.isfinite(loss := total.item() / done):
             raise TrainingError(
-                f"The loss became NaN or infinite in epoch {number}. Lower --lr (it is {config.lr})."
+                f"The loss became NaN or infinite in epoch {number}. "
+                f"Lower --lr (it is {config.lr})."
             )
         return loss
 
@@ -73,9 +99,10 @@ class Trainer:
         against = torch.cat([-logits[:, :1], logits[:, 1:]], 1)
         return (softplus(against) * (step.plan.query_nodes[:, 1:] >= 0)).sum()
 
-    def _step(self, replay: Replay, plan: Plan) -> Tensor:
-        loss = self.loss(replay.execute(plan))
+    def _learn(self, step: Step) -> Tensor:
+        loss = self.loss(step)
         (loss / self.config.batch_size).backward()
-        self.optimizer.step()
+        with _capturable(self.optimizer) if self.capture else nullcontext():
+            self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
