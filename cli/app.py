@@ -8,7 +8,7 @@ import typer
 
 from metatgn.errors import MetaTGNError
 
-from . import data, evaluation, inference, studies, training
+from . import data, doctor, evaluation, inference, reports, reproduce, studies, training
 from .output import note
 
 app = typer.Typer(
@@ -26,6 +26,9 @@ app.command()(inference.recommend)
 app.command()(inference.embed)
 app.command()(inference.update)
 app.command()(studies.bench)
+app.command()(reproduce.reproduce)
+app.command()(reports.report)
+app.command()(doctor.doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
