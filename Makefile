@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
+EMULATOR := $(wildcard tests/cuda/emulator/*)
+EMULATED := build/emulated
 
-.PHONY: setup demo test lint format clean
+.PHONY: setup demo test test-cuda lint format clean
 
 setup: .venv/.built
 
@@ -12,16 +14,28 @@ demo: setup
 test: setup
 	$(BIN)/pytest
 
+# The CUDA kernels on an emulator, with all native code under the address sanitizer, which also
+# fills new memory with NaN. Where there is nvcc, they are compiled for real GPUs too.
+test-cuda: export PATH := $(abspath $(BIN)):$(PATH)
+test-cuda: setup
+	cmake -GNinja -S tests/cuda -B $(EMULATED) --log-level=WARNING \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python -Dpybind11_DIR="$$(pybind11-config --cmakedir)"
+	cmake --build $(EMULATED)
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:malloc_fill_byte=255:max_malloc_fill_size=16777216 \
+	  METATGN_EMULATED=$(EMULATED) PYTHONPATH=tests/cuda \
+	  pytest -p emulation --capture=sys -q tests/cuda tests/memory
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(EMULATOR)
 
 format: setup
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(EMULATOR)
 
 clean:
 	rm -rf .venv build *.egg-info metatgn/*.so
