@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from metatgn.inference import recommend as recommend
     from metatgn.inference import score as score
     from metatgn.inference import update as update
+    from metatgn.reporting.pages import report as report
     from metatgn.run import Run as Run
     from metatgn.run import evaluate as evaluate
+    from metatgn.studies.reproduction import reproduce as reproduce
     from metatgn.studies.throughput import bench as bench
     from metatgn.training import train as train
 
@@ -34,7 +36,9 @@ _EXPORTS = {
     "diagnosis": ["doctor"],
     "errors": ["MetaTGNError"],
     "inference": ["Stream", "embed", "recommend", "score", "update"],
+    "reporting.pages": ["report"],
     "run": ["Run", "evaluate"],
+    "studies.reproduction": ["reproduce"],
     "studies.throughput": ["bench"],
     "training": ["train"],
 }

@@ -1,0 +1,70 @@
+"""The command that reproduces the paper's tables."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+import metatgn
+from metatgn.config import Device, Updates
+from metatgn.studies.targets import NAMES, TARGETS
+
+from .options import BatchSize, Dim, setting
+from .output import Force, Json, finish, note, progress_bars, table
+
+
+def reproduce(
+    targets: Annotated[list[str], typer.Argument(help=f"{', '.join(TARGETS)} or all.")],
+    *,
+    datasets: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Prepared datasets.", show_default="the last, else demo"),
+    ] = None,
+    models: Annotated[
+        str | None, typer.Option(metavar="A,B", help=f"Only these of {', '.join(NAMES)}.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Trials for each cell; the paper has 100.")] = 3,
+    jobs: Annotated[
+        int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
+    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")] = None,
+    train: Annotated[bool, typer.Option(help="Run missing trials, or show stored ones.")] = True,
+    out: Annotated[Path | None, typer.Option(help="The folder. Default: a new one.")] = None,
+    force: Force = False,
+    dim: Dim = None,
+    updates: Annotated[
+        Updates | None, setting("updates", "Given, it is the rule of every row.", "Model")
+    ] = None,
+    epochs: Annotated[int | None, setting("epochs", "The most for a trial.", "Schedule")] = None,
+    patience: Annotated[int | None, setting("patience", "As in train.", "Schedule")] = None,
+    batch_size: BatchSize = None,
+    lr: Annotated[float | None, setting("lr", "As in train.", "Schedule")] = None,
+    device: Annotated[Device | None, setting("device", "Where trials run.")] = None,
+    threads: Annotated[
+        int | None, setting("threads", "For each trial. Default: its share of the cores.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Reproduce the paper's tables and figure, with paired seeds. Stored trials are reused."""
+    arguments = {name: value for name, value in locals().items() if name != "as_json"}
+    from metatgn.reporting.study_tables import LEGEND, grids, tables, warnings
+
+    try:
+        # Ray prints its notices to stdout, which belongs to the result.
+        with redirect_stdout(sys.stderr), progress_bars() as progress:
+            study = metatgn.reproduce(**arguments, progress=progress, on_event=note)
+    except KeyboardInterrupt:
+        note("Stopped. Finished trials are kept: run the same command to go on.")
+        raise typer.Exit(130) from None
+    shown: list[Table | str] = []
+    for target, by_dataset in grids(study).items():
+        shown.append(f"{TARGETS[target].title}\n")
+        shown += (table(t.caption, t.columns, t.rows) for t in tables(target, by_dataset, seeds))
+    legend = LEGEND.format(seeds=seeds)
+    finish(as_json, study.to_json(), *shown, legend, *study.notes, f"Study: {study.path}")
+    for warning in warnings(study):
+        note(warning, "red")
+    raise typer.Exit(0 if study.complete else 1)

@@ -1,0 +1,1 @@
+"""Runs and studies as documents: an HTML page, Markdown, CSV and plots."""

@@ -1,0 +1,167 @@
+"""A run as a document: its metrics beside the baselines, its learning curves, and its drift."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from metatgn.config import SplitName
+from metatgn.evaluation import Evaluation
+from metatgn.progress import Progress
+from metatgn.reporting.canvas import BLUE, GREEN, GREY, ORANGE, svg
+from metatgn.reporting.document import Document, Plot, Section, Table
+from metatgn.reporting.units import UNITS
+from metatgn.run import Run, evaluate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SCORERS = {
+    "model": ("Model", BLUE),
+    "edgebank": ("EdgeBank", ORANGE),
+    "popularity": ("Popularity", GREEN),
+}
+_SPLITS = {"val": "validation", "test": "test"}
+_METRICS = ("ap", "auc", "accuracy")
+_MOST_WINDOWS, _FEWEST_EVENTS = 12, 100
+
+
+def run_document(run: Run, progress: Progress) -> Document:
+    """The test events of an unfinished run stay unseen, since its best epoch may yet change."""
+    warning = None
+    if run.results is None:
+        warning = f"This run is unfinished after {len(run.epochs)} epoch(s)."
+    elif not len(run.task.split.events("test")):
+        warning = "This run has no test events."
+    splits: list[SplitName] = ["val"] if warning else ["val", "test"]
+    evaluations = [evaluate(run, split=split, progress=progress) for split in splits]
+    caveat = "The figures are from the validation events, which also chose the best epoch."
+    learning = [_learning(run)] if run.epochs else []
+    return Document(
+        f"{run.config.model} on {run.task.dataset.name}",
+        [_verdict(evaluations[-1])],
+        [_metrics(evaluations[-1]), *learning, _over_time(evaluations), _setup(run)],
+        [f"{warning} {caveat}"] if warning else [],
+    )
+
+
+def _verdict(evaluation: Evaluation) -> str:
+    baselines = {name: (both["test"] or {})["ap"] for name, both in evaluation.baselines.items()}
+    best, own, unit = max(baselines, key=baselines.__getitem__), evaluation.test["ap"], UNITS["ap"]
+    return (
+        f"On {len(evaluation.events):,} {_SPLITS[evaluation.split]} events the model has an AP of "
+        f"{unit.format(own)}%: {unit.format(abs(own - baselines[best]))} points "
+        f"{'below' if own < baselines[best] else 'above'} the better baseline, {_SCORERS[best][0]}."
+    )
+
+
+def _metrics(evaluation: Evaluation) -> Section:
+    scorers = {"model": {"test": evaluation.test, "inductive": evaluation.inductive}}
+    scorers |= evaluation.baselines
+    captions = {
+        "test": f"All {_SPLITS[evaluation.split]} events",
+        "inductive": "Those with a node that training never saw",
+    }
+    tables = []
+    for events, caption in captions.items():
+        rows = [
+            [_SCORERS[name][0], *(UNITS[metric].format(found[metric]) for metric in _METRICS)]
+            for name, both in scorers.items()
+            if (found := both[events])
+        ]
+        if rows:
+            tables.append(Table(caption, ["", *(UNITS[m].heading for m in _METRICS)], rows))
+    text = (
+        "Each true event is scored against one random false destination. EdgeBank predicts the "
+        "pairs that have occurred before, and popularity the busiest destinations so far. "
+        "Destinations never seen before make up {cold_positives:.1%} of the true events and "
+        "{cold_negatives:.1%} of the false ones."
+    )
+    return Section("Against the baselines", [text.format(**evaluation.negatives)], tables)
+
+
+def _learning(run: Run) -> Section:
+    def column(name: str) -> np.ndarray:
+        return np.array([entry.get(name) for entry in run.epochs], float)
+
+    def draw(figure: "Figure") -> None:
+        left, right = figure.subplots(1, 2, sharex=True)
+        left.plot(column("epoch"), column("loss"), "o-", color=BLUE)
+        right.plot(column("epoch"), 100 * column("val_ap"), "o-", color=BLUE, label="AP")
+        right.plot(column("epoch"), 100 * column("val_auc"), "o-", color=GREEN, label="AUC")
+        for axes, title in (left, "training loss"), (right, "validation (%)"):
+            axes.axvline(run.best_epoch, color=GREY, linestyle="--", label="best epoch")
+            axes.set(title=title, xlabel="epoch")
+            axes.locator_params("x", integer=True, min_n_ticks=1)
+        right.legend()
+
+    text = (
+        f"Epoch {run.best_epoch} of {len(run.epochs)} was the best on validation, and its weights "
+        f"are the run's. Training took {column('train_seconds').sum():,.1f} s."
+    )
+    plot = Plot("learning", "Training loss, and validation AP and AUC, by epoch", svg(draw, 3))
+    return Section("Learning curves", [text], plot=plot)
+
+
+def _over_time(evaluations: list[Evaluation]) -> Section:
+    dataset = evaluations[0].dataset
+    windows = [(e, window) for e in evaluations for window in _windows(dataset.time[e.events])]
+
+    def times(events: list[int]) -> np.ndarray:
+        return dataset.schema.format_times(dataset.time[events]).to_numpy()
+
+    def draw(figure: "Figure") -> None:
+        from matplotlib.dates import ConciseDateFormatter
+
+        axes = figure.subplots()
+        middles = times([e.events[(window.start + window.stop) // 2] for e, window in windows])
+        for name, (label, color) in _SCORERS.items():
+            found = [e.scores[name][window].metrics() for e, window in windows]
+            ap = [100 * metrics["ap"] if metrics else np.nan for metrics in found]
+            axes.plot(middles, ap, "o-", color=color, label=label)
+        for later in evaluations[1:]:
+            start = times([later.events[0]])[0]
+            axes.axvline(start, color=GREY, linestyle="--", label="test events begin")
+        if middles.dtype.kind == "M":
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        axes.set(title="AP (%)", xlabel="time of the events")
+        figure.legend(loc="outside upper right", ncols=4)
+
+    text = (
+        "AP over windows of consecutive events, from the end of training on. A model that falls "
+        "while the baselines hold has aged, and needs retraining."
+    )
+    plot = Plot("time", "AP of the model and the baselines over time", svg(draw, 3.2))
+    return Section("Quality over time", [text], plot=plot)
+
+
+def _windows(time: np.ndarray) -> Iterator[slice]:
+    """About equal in events. Events at one time stay together."""
+    count = np.clip(len(time) // _FEWEST_EVENTS, 1, _MOST_WINDOWS)
+    starts = np.unique(np.searchsorted(time, time[np.arange(count) * len(time) // count]))
+    return (slice(start, stop) for start, stop in pairwise([*starts, len(time)]))
+
+
+def _setup(run: Run) -> Section:
+    task, config = run.task, run.config
+    first, last = task.dataset.schema.format_times(task.dataset.time[[0, -1]]).to_pylist()
+    data = {
+        "run": run.path,
+        "nodes": f"{len(task.dataset.nodes):,}",
+        "time": f"{first} to {last}",
+        "training events": f"{len(task.training):,}",
+        "validation events": f"{len(task.split.events('val')):,}",
+        "test events": f"{len(task.split.events('test')):,}",
+    }
+    options = asdict(config) | (asdict(config.augmentation) if config.augment else {})
+    tables = [
+        Table(caption, [], [[name, _shown(v)] for name, v in facts.items() if v is not None])
+        for caption, facts in (("Data", data), ("Options", options))
+    ]
+    return Section("Setup", tables=tables)
+
+
+def _shown(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)

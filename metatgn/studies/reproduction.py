@@ -1,0 +1,160 @@
+"""`reproduce`: the paper's tables and figure, on any prepared datasets."""
+
+import os
+import secrets
+import shlex
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from metatgn.config import Config, flag
+from metatgn.data import Dataset
+from metatgn.errors import InputError, StorageError
+from metatgn.progress import Progress, silent
+from metatgn.reporting.study_files import write_study
+from metatgn.storage import MANIFEST, home
+from metatgn.studies import summary
+from metatgn.studies.design import Design
+from metatgn.studies.runner import run_trials
+from metatgn.studies.study import Study
+from metatgn.studies.targets import NAMES, TARGETS
+from metatgn.studies.trials import Outcome, code_version
+from metatgn.task import DatasetLike, dataset_or_default
+
+MAX_SEEDS = 1000
+MAX_JOBS = 10_000
+
+
+def reproduce(
+    targets: str | Sequence[str],
+    datasets: DatasetLike | Sequence[DatasetLike] = None,
+    *,
+    models: str | Sequence[str] | None = None,
+    seeds: int = 3,
+    jobs: int | None = None,
+    ray: str | None = None,
+    train: bool = True,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+    on_event: Callable[[str], None] = lambda _: None,
+    **options: Any,
+) -> Study:
+    """Run the trials of `targets` that are not stored yet, and write the study to `out`.
+
+    `options` are those of `train`, less the ones that a target sets. With `train=False` only stored
+    trials count. A failed trial raises nothing: see `Study.complete`. `on_event` is given a line
+    at the start, and another as each trial ends.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    _check(seeds, jobs, ray, Config.of(**options))
+    chosen, data = _choose("TARGET", targets, TARGETS), _load(datasets)
+    rows_of = _choose("--models", "all" if models is None else models, NAMES)
+    design = Design.make(chosen, data, rows_of, seeds, options)
+    path = _claim(out, force)
+
+    outcomes = _outcomes(design, train, jobs, ray, progress, on_event)
+    flags = {"datasets": ",".join(d.name for d in data), "models": models and ",".join(rows_of)}
+    records = summary.trial_records(design, outcomes)
+    study = Study(
+        path,
+        _command(chosen, **flags, seeds=seeds, jobs=jobs, ray=ray, **options),
+        seeds,
+        _setup(design, outcomes),
+        [row for block in design.blocks for row in summary.rows(block, outcomes)],
+        records,
+        summary.problems(records),
+        list(dict.fromkeys(summary.notes(design, outcomes))),
+    )
+    write_study(study)
+    return study
+
+
+def _outcomes(
+    design: Design,
+    train: bool,
+    jobs: int | None,
+    ray: str | None,
+    progress: Progress,
+    on_event: Callable[[str], None],
+) -> dict[str, Outcome]:
+    names, headed = design.names(), design.needing_heads()
+    outcomes = {
+        key: trial.stored() or Outcome(error="Not run yet.") for key, trial in design.trials.items()
+    }
+    pending = [
+        design.trials[key]
+        for key, outcome in outcomes.items()
+        if outcome.error or (outcome.head_error and key in headed)
+    ]
+    datasets = ", ".join(dict.fromkeys(block.dataset.name for block in design.blocks))
+    on_event(f"{len(outcomes)} trials on {datasets}: {len(outcomes) - len(pending)} are stored.")
+    ended = run_trials(pending if train else [], jobs=jobs, ray=ray, progress=progress)
+    for done, (trial, outcome) in enumerate(ended, 1):
+        if outcome.error:
+            result = f"failed. {outcome.error}"
+        else:
+            result = f"AP {outcome.metrics['ap']:.4f}, {len(outcome.epochs)} epoch(s), "
+            result += f"{outcome.seconds:.0f} s"
+        name = f"{names[trial.key]} on {trial.dataset.name}, seed {trial.config.seed}"
+        on_event(f"{done}/{len(pending)} {name}: {result}")
+        # A second try for the sake of the head must not cost what the first one measured.
+        if outcomes[trial.key].error or not outcome.error:
+            outcomes[trial.key] = outcome
+    return outcomes
+
+
+def _command(targets: list[str], **flags: Any) -> str:
+    given = ((flag(name), str(value)) for name, value in flags.items() if value is not None)
+    return shlex.join(["metatgn", "reproduce", *targets, *chain.from_iterable(given)])
+
+
+def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    return {
+        "options": design.shared_options(),
+        "data": {trial.dataset.name: trial.data for trial in design.trials.values()},
+        "code": code_version(),
+        "machines": sorted({outcome.machine for outcome in outcomes.values()} - {""}),
+    }
+
+
+def _check(seeds: int, jobs: int | None, ray: str | None, config: Config) -> None:
+    for name, value, most in ("--seeds", seeds, MAX_SEEDS), ("--jobs", jobs, MAX_JOBS):
+        if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+            raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    if config.device == "cuda" and ray is None:
+        from metatgn.devices import choose_device
+
+        choose_device(config.device)
+
+
+def _choose(what: str, given: str | Iterable[str], known: Collection[str]) -> list[str]:
+    text = given if isinstance(given, str) else " ".join(given)
+    names = text.lower().replace(",", " ").split()
+    for name in names or [""]:
+        if name != "all" and name not in known:
+            raise InputError(f"{what} takes {', '.join(known)} or all, not {name!r}.")
+    return [name for name in known if name in names or "all" in names]
+
+
+def _load(given: DatasetLike | Sequence[DatasetLike]) -> list[Dataset]:
+    if isinstance(given, str):
+        given = [name.strip() for name in given.split(",")]
+    datasets = [dataset_or_default(d) for d in (given if isinstance(given, Sequence) else [given])]
+    if not datasets or len({dataset.name for dataset in datasets}) < len(datasets):
+        raise InputError("--datasets takes one or more datasets, each with a name of its own.")
+    return datasets
+
+
+def _claim(out: str | os.PathLike[str] | None, force: bool) -> Path:
+    """Make the study's folder now, so that a bad one is refused before hours of training."""
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    path = home() / "studies" / stamp if out is None else Path(out)
+    if path.is_file() or (path / MANIFEST).exists():
+        raise StorageError(f"{path} is a file, a run or a dataset. Give --out a folder of its own.")
+    path.mkdir(parents=True, exist_ok=True)
+    if any(path.iterdir()) and not force:
+        raise StorageError(f"{path} is not empty. Choose another --out, or pass --force.")
+    return path

@@ -1,0 +1,164 @@
+"""A trial: one configuration trained and tested on one dataset, and the store of finished ones."""
+
+import hashlib
+import json
+import math
+import time
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metatgn.config import Augmentation, Config
+from metatgn.data import Dataset
+from metatgn.errors import MetaTGNError
+from metatgn.progress import Progress, silent
+from metatgn.storage import home, replacing
+
+_PACKAGE = Path(__file__).parents[1]
+# These only plan and present trials, so a change to them leaves stored trials valid.
+_AROUND_TRIALS = ("cli", "reporting", "studies")
+
+
+@cache
+def code_version() -> dict[str, str]:
+    """Only `sources` must match between machines, because each compiles its own core."""
+
+    def digest(paths: list[Path]) -> str:
+        return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
+
+    modules = sorted(path.relative_to(_PACKAGE) for path in _PACKAGE.rglob("*.py"))
+    sources = [_PACKAGE / path for path in modules if path.parts[0] not in _AROUND_TRIALS]
+    return {
+        "sources": digest([*sources, Path(__file__)]),
+        "core": digest(sorted(_PACKAGE.glob("_core.*"))),
+        "torch": metadata.version("torch"),
+    }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a trial measured, or in `error` why it measured nothing."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Test metrics by name, the inductive ones as `inductive_*` and the head's as `node_*`."""
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    machine: str = ""
+    seconds: float = 0.0
+    error: str | None = None
+    head_error: str | None = None
+
+    @classmethod
+    def failure(cls, error: BaseException) -> "Outcome":
+        return cls(error=_reason(error))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Holds all that a worker needs, so that no disk has to be shared."""
+
+    dataset: Dataset
+    data: str
+    """The dataset's `fingerprint`."""
+    config: Config
+    sources: str = field(default_factory=lambda: code_version()["sources"])
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the outcome. Two spellings of one tower are the same trial."""
+        ignored = {"threads", "levels", *(entry.name for entry in fields(Augmentation))}
+        options = {k: v for k, v in asdict(self.config).items() if k not in ignored}
+        options |= asdict(self.config.augmentation)
+        return {"config": options, "data": self.data, "code": code_version()}
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:32]
+
+    def stored(self) -> Outcome | None:
+        """None if the trial has not finished, or if its record is damaged."""
+        try:
+            return Outcome(**json.loads(self._path().read_bytes())["outcome"])
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            return None
+
+    def store(self, outcome: Outcome) -> None:
+        record = {"dataset": self.dataset.name, **self.identity, "outcome": asdict(outcome)}
+        self._path().parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self._path()) as scratch:
+            scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def run(self, threads: int | None = None, progress: Progress = silent) -> Outcome:
+        """Train and test here, on `threads` unless the configuration has its own. Never raises."""
+        if code_version()["sources"] != self.sources:
+            return Outcome(error="The worker has another version of metatgn. Install the same one.")
+        try:
+            config = replace(self.config, threads=self.config.threads or threads)
+            return _measure(self.dataset, config, progress)
+        except Exception as error:
+            return Outcome.failure(error)
+
+    def _path(self) -> Path:
+        return home() / "trials" / f"{self.key}.json"
+
+
+def has_labels(dataset: Dataset) -> bool:
+    """Whether there are two classes for a head to tell apart."""
+    labels = dataset.labels
+    return labels is not None and len(np.unique(labels[~np.isnan(labels)])) > 1
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """A digest of all that training reads. The dataset's name and its ids are no part of it."""
+    columns = (*dataset.schema.features, *dataset.schema.node_features)
+    digest = hashlib.sha256(repr([column.categories for column in columns]).encode())
+    for name in ("src", "dst", "time", "features", "node_features", "labels"):
+        if (array := getattr(dataset, name)) is not None:
+            digest.update(f"{name} {array.dtype} {array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).ravel().data)
+    return digest.hexdigest()[:32]
+
+
+def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
+    import torch
+
+    from metatgn.augmentation import augmented_feed
+    from metatgn.evaluation import evaluate_model
+    from metatgn.task import Task
+    from metatgn.training.fitting import Fit, torch_threads
+
+    started, task, head_error = time.perf_counter(), Task.make(dataset, config), None
+    with torch_threads(config.threads):
+        fit = Fit(config, task)
+        log = list(fit.epochs(progress))
+        fit.finish()
+        tested, useful = evaluate_model(fit.model, task), log[: fit.best_epoch]
+        fed = augmented_feed(task.feed(task.training), config.augmentation, config.seed, 1)
+        metrics = tested.test | _prefixed("inductive", tested.inductive)
+        metrics |= {
+            "val_ap": useful[-1]["val_ap"] if useful else math.nan,
+            "best_epoch": fit.best_epoch,
+            "seconds_to_best": sum(entry["train_seconds"] for entry in useful),
+            "updates_per_epoch": len(fed),
+        }
+        if has_labels(dataset):
+            try:
+                from metatgn.classification import fit_head
+
+                metrics |= _prefixed("node", fit_head(fit.model, task, source_only=True).test)
+            except Exception as error:
+                head_error = _reason(error)
+        machine = f"{fit.model.backend} back end, {torch.get_num_threads()} thread(s)"
+    finite = {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
+    return Outcome(finite, log, machine, time.perf_counter() - started, head_error=head_error)
+
+
+def _prefixed(prefix: str, metrics: dict[str, float] | None) -> dict[str, float]:
+    return {f"{prefix}_{name}": value for name, value in (metrics or {}).items()}
+
+
+def _reason(error: BaseException) -> str:
+    return str(error) if isinstance(error, MetaTGNError) else f"{type(error).__name__}: {error}"
