@@ -8,7 +8,17 @@ import typer
 
 from metatgn.errors import MetaTGNError
 
-from . import data, doctor, evaluation, inference, reports, reproduce, studies, training
+from . import (
+    classification,
+    data,
+    doctor,
+    evaluation,
+    inference,
+    reports,
+    reproduce,
+    studies,
+    training,
+)
 from .output import note
 
 app = typer.Typer(
@@ -21,6 +31,7 @@ app.command()(data.datasets)
 app.command()(training.augment)
 app.command()(training.train)
 app.command()(evaluation.evaluate)
+app.command()(classification.classify)
 app.command()(inference.score)
 app.command()(inference.recommend)
 app.command()(inference.embed)

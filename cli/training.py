@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import metatgn
-from metatgn.config import Device, Updates
+from metatgn.config import Device, Preset, Updates
 
 from .evaluation import results_table
 from .options import (
@@ -35,7 +35,15 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
     force: Force = False,
-    model: Annotated[str | None, setting("model", "The backbone.", "Model")] = None,
+    model: Annotated[
+        str | None, setting("model", "tgn, dyrep, jodie, tgat, ctdne or edgebank.", "Model")
+    ] = None,
+    preset: Annotated[
+        Preset | None, typer.Option(help="The paper's method and protocol. Flags override it.")
+    ] = None,
+    history: Annotated[
+        bool | None, setting("history", "Counts and ages of each pair. Default: on.", "Model")
+    ] = None,
     cell: Annotated[
         str | None, setting("cell", "gru, rnn or a plug-in. Default: the model's.", "Model")
     ] = None,
@@ -49,7 +57,7 @@ def train(
         Updates | None, setting("updates", "batched is the published TGN's rule.", "Model")
     ] = None,
     augment: Annotated[
-        bool | None, setting("augment", "MeTA, or the plain backbone.", "Tower")
+        bool | None, setting("augment", "MeTA, or the plain backbone. Default: MeTA.", "Tower")
     ] = None,
     levels: Levels = None,
     magnitudes: Magnitudes = None,
@@ -86,7 +94,9 @@ def train(
     except KeyboardInterrupt:
         note("Stopped. Finished epochs are kept: run the same command with --resume to go on.")
         raise typer.Exit(130) from None
-    title = f"Test events, with the weights of epoch {run.best_epoch}"
+    title = (
+        f"Test events, with the weights of epoch {run.best_epoch}" if run.epochs else "Test events"
+    )
     shown = [results_table(title, run.results)] if run.results else []
     finish(as_json, run.to_json(), *shown, f"Run: {run.path}")
 

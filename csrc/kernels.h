@@ -98,6 +98,31 @@ struct AttentionBackward : Attention {
   Matrix<float> d_scores;  // scratch [heads * queries, neighbors]
 };
 
+// A tower whose message is the other end's state plus its attention over its neighbours, as in
+// DyRep. There is one query for each update, and a head has its share of the dim units.
+struct Summary {
+  Matrix<const float> query_weight;  // [dim, dim]
+  Matrix<const float> key_weight;    // [dim, width]
+  Matrix<const float> value_weight;  // [dim, width]
+};
+
+struct SummaryForward : Summary {
+  TowerForward tower;
+  AttentionForward attention;  // whose states are the tower's rows
+  Span<const float> query_bias;
+  Matrix<float> queries;   // out [updates, dim]
+  Matrix<float> pushed;    // out: the attention's query
+  Matrix<float> messages;  // out [updates, dim]
+};
+
+struct SummaryBackward : Summary {
+  TowerBackward tower;
+  AttentionBackward attention;  // whose d_states are scratch
+  Matrix<float> d_context;      // scratch: the attention's d_context
+  Matrix<float> d_queries;      // out [live, dim]
+  Matrix<float> d_messages;     // out [live, dim]
+};
+
 struct Launch {
   int threads;       // on the CPU
   int device;        // on a GPU: its number,
@@ -111,6 +136,8 @@ struct Backend {
   void (*tower_backward)(const TowerBackward&, Launch);
   void (*attention_forward)(const AttentionForward&, Launch);
   void (*attention_backward)(const AttentionBackward&, Launch);
+  void (*summary_forward)(const SummaryForward&, Launch) = nullptr;
+  void (*summary_backward)(const SummaryBackward&, Launch) = nullptr;
 };
 
 }  // namespace metatgn

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metatgn.diagnosis import doctor as doctor
     from metatgn.errors import MetaTGNError as MetaTGNError
     from metatgn.inference import Stream as Stream
+    from metatgn.inference import classify as classify
     from metatgn.inference import embed as embed
     from metatgn.inference import recommend as recommend
     from metatgn.inference import score as score
@@ -35,7 +36,7 @@ _EXPORTS = {
     "data": ["Dataset", "datasets", "load", "prepare"],
     "diagnosis": ["doctor"],
     "errors": ["MetaTGNError"],
-    "inference": ["Stream", "embed", "recommend", "score", "update"],
+    "inference": ["Stream", "classify", "embed", "recommend", "score", "update"],
     "reporting.pages": ["report"],
     "run": ["Run", "evaluate"],
     "studies.reproduction": ["reproduce"],

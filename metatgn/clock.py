@@ -31,6 +31,11 @@ class Clock:
         """One unit of stamps, in the dataset's unit of time."""
         return self.span / (self.events - 1)
 
+    @property
+    def decay_scales(self) -> list[float]:
+        """For history features, in stamps: evenly spread between a mean gap and the whole span."""
+        return [self.events**power for power in (0.25, 0.5, 0.75)]
+
     def stamps(self, time: np.ndarray) -> np.ndarray:
         # Dividing first gives the very same bits for seconds as for nanoseconds.
         elapsed = time.astype(np.result_type(time, np.int64), copy=False) - self.origin

@@ -12,6 +12,12 @@ Device = Literal["auto", "cpu", "cuda"]
 Negatives = Literal["random", "historical", "inductive"]
 SplitName = Literal["val", "test"]
 
+Preset = Literal["paper"]
+
+TOWER_OPTIONS = ("levels", "magnitudes", "period", "strategies", "cross_level")
+PRESETS: dict[str, dict[str, Any]] = {"paper": {"protocol": "published", "history": False}}
+"""The tower's defaults are the paper's already."""
+
 MAX_LEVELS = 16
 _RANGES = {
     "levels": (1, MAX_LEVELS),
@@ -69,8 +75,9 @@ class Config:
     dropout: float = 0.1
     updates: Updates = "exact"
 
-    # None leaves a setting of the tower to `Augmentation`.
-    augment: bool = True
+    # None turns these on for a model that can use them, and leaves the rest to `Augmentation`.
+    history: bool | None = None
+    augment: bool | None = None
     levels: int | None = None
     magnitudes: tuple[float, ...] | None = None
     period: int | None = None
@@ -126,9 +133,10 @@ class Config:
     @property
     def augmentation(self) -> Augmentation:
         """The tower that these options describe."""
-        names = ("levels", "magnitudes", "period", "strategies", "cross_level")
-        given = {name: value for name in names if (value := getattr(self, name)) is not None}
-        if not self.augment:
+        given = {
+            name: value for name in TOWER_OPTIONS if (value := getattr(self, name)) is not None
+        }
+        if self.augment is False:
             if given:
                 raise InputError(
                     f"--no-augment leaves no tower for {flag(next(iter(given)))} to set. "
@@ -147,9 +155,12 @@ class Config:
         return Augmentation(**given)
 
     @classmethod
-    def of(cls, **options: Any) -> "Config":
-        """Like the constructor, but None is the default and a misspelt name an `InputError`."""
+    def of(cls, preset: Preset | None = None, **options: Any) -> "Config":
+        """Like the constructor, but None is the default, or the preset's value if it has one."""
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
             raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
-        return cls(**{name: value for name, value in options.items() if value is not None})
+        if preset is not None and preset not in PRESETS:
+            raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {preset!r}.")
+        given = {name: value for name, value in options.items() if value is not None}
+        return cls(**PRESETS.get(preset or "", {}) | given)

@@ -53,6 +53,7 @@ class _Trial:
         tower = Tower(cell, Config.dim, _FEATURES, self.clock.frequencies(Config.dim))
         self.tower, self.device = deepcopy(tower).to(device), device
         stream = self.features, self.feed, self.nodes, self.time, self.augmentation, _BATCH
+        assert tower.cell is not None
         rows = reference.predict(tower.cell, tower.dim, tower.frequencies, *stream)
         self.states = torch.stack([*rows])
         self.gradients = torch.autograd.grad(self.states.square().sum(), [*tower.parameters()])

@@ -20,6 +20,7 @@ from metatgn.task import Task
 
 WEIGHTS = "weights.safetensors"
 MEMORY = "memory.safetensors"
+HEAD = "head.safetensors"
 
 RunLike: TypeAlias = "Run | str | os.PathLike[str]"
 """A run, its folder, or its name among the default run folders."""

@@ -21,14 +21,14 @@ def pretend_gpu(monkeypatch, built, capability=(9, 0)):
 
 def spoil(monkeypatch, kernel, output, factor):
     """Make one kernel give wrong results."""
-    launch = ops._launch
+    launch = ops.launch
 
     def spoiled(which, **arguments):
         launch(which, **arguments)
         if which is getattr(_core, kernel):
             arguments[output].mul_(factor)
 
-    monkeypatch.setattr(ops, "_launch", spoiled)
+    monkeypatch.setattr(ops, "launch", spoiled)
 
 
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(monkeypatch):

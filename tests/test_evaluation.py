@@ -13,7 +13,15 @@ from metatgn.evaluation import Exam, evaluate_model
 from metatgn.split import Split
 from metatgn.task import Task
 
-VARIANTS = [{}, {"updates": "batched"}, {"protocol": "published"}]
+VARIANTS = [
+    {},
+    {"updates": "batched"},
+    {"preset": "paper"},
+    {"model": "dyrep", "preset": "paper"},
+    {"model": "dyrep", "updates": "batched"},
+    {"model": "jodie"},
+    {"model": "tgat", "neighbors": 3},
+]
 
 
 def scores(model, task, **options):

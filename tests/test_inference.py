@@ -21,7 +21,9 @@ FEATURES = {"features": "feature_0,feature_1"}
 
 
 @pytest.fixture(
-    scope="module", params=[{}, {"updates": "batched", "protocol": "published"}], ids=str
+    scope="module",
+    params=[{}, {"model": "dyrep", "updates": "batched", "protocol": "published"}],
+    ids=str,
 )
 def original(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -124,8 +126,8 @@ def test_unknown_ids_are_cold_nodes_and_are_counted(run):
     assert new == pytest.approx(newer, abs=1e-7) != known
 
 
-def test_an_embedding_reflects_a_single_event_and_the_time_of_the_query(run):
-    stream = Stream.open(run)
+def test_an_embedding_reflects_a_single_event_and_the_time_of_the_query():
+    stream = Stream.open(metatgn.train(metatgn.prepare(KNOWN, "shop"), **SMALL))
     stream.observe(A[:1].assign(src="once"))
     moment = int(A.time.iloc[0])
     before, just_after, later = (

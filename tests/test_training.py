@@ -38,17 +38,20 @@ def test_one_seed_gives_one_result_and_leaves_the_callers_random_state_alone():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.parametrize("model", ["tgn", "dyrep", "jodie"])
 @pytest.mark.parametrize("updates", ["exact", "batched"])
-def test_magnitudes_of_zero_give_the_plain_backbone(updates):
+def test_magnitudes_of_zero_give_the_plain_backbone(updates, model):
+    shared = SMALL | {"model": model, "updates": updates}
+
     def logits(**options):
-        config = Config.of(**SMALL, updates=updates, dropout=0, **options)
+        config = Config.of(**shared, **options)
         task = Task.make(DATA, config)
         model = build_model(config, task)
         trainer, features = Trainer(model, task), EventFeatures(task.features)
         replay = model.replay(task.clock, len(DATA.nodes), features, config.augmentation)
         replay.feed(metatgn.augmentation.augmented_feed(trainer.clean, config.augmentation))
         steps = replay.steps(trainer.examples(1), trainer.time, 100)
-        return torch.cat([model(step).detach() for step in steps])
+        return torch.cat([model.eval()(step).detach() for step in steps])
 
     assert_allclose(logits(magnitudes=(0, 0, 0), period=3), logits(augment=False), atol=1e-6)
 
@@ -66,6 +69,10 @@ def test_each_flag_changes_the_result():
         {"strategies": "remove,perturb"},
         {"updates": "batched"},
         {"cell": "rnn"},
+        {"history": False},
+        {"model": "dyrep"},
+        {"model": "dyrep", "cross_level": False},
+        {"model": "jodie"},
         {"neighbors": 3},
         {"heads": 3},
         {"dropout": 0},

@@ -33,11 +33,12 @@ Encoding read_encoding(const Arguments& in) {
   return args;
 }
 
-ReaderLists read_readers(const Arguments& in, int64_t rows, int64_t positions) {
+ReaderLists read_readers(const Arguments& in, const std::string& of, int64_t rows,
+                         int64_t positions) {
   ReaderLists readers{};
-  readers.positions = in.indices("reader_positions", kAny, 0, positions);
-  readers.offsets =
-      in.offsets("reader_offsets", rows == kAny ? kAny : rows + 1, readers.positions.size);
+  readers.positions = in.indices((of + "_reader_positions").c_str(), kAny, 0, positions);
+  readers.offsets = in.offsets((of + "_reader_offsets").c_str(), rows == kAny ? kAny : rows + 1,
+                               readers.positions.size);
   return readers;
 }
 
@@ -75,7 +76,7 @@ TowerBackward read_tower_backward(const Arguments& in) {
   const int64_t live = args.live(), gates = args.own_weight.rows;
   args.d_rows = in.matrix<const float>("d_rows", args.rows.rows, args.dim());
   args.live_waves = in.offsets("live_waves", kAny, live);
-  args.readers = read_readers(in, live, 2 * live);
+  args.readers = read_readers(in, "update", live, 2 * live);
   args.d_input = in.matrix<float>("d_input", live, gates);
   args.d_hidden = in.matrix<float>("d_hidden", live, gates);
   args.d_inputs = in.matrix<float>("d_inputs", 2 * live, args.dim());
@@ -114,12 +115,43 @@ AttentionForward read_attention_forward(const Arguments& in) {
 AttentionBackward read_attention_backward(const Arguments& in) {
   AttentionBackward args{read_attention(in)};
   args.d_context = in.matrix<const float>("d_context", args.query.rows, args.width());
-  args.readers = read_readers(in, kAny, args.queries() * args.neighbors());
+  args.readers = read_readers(in, "neighbor", kAny, args.queries() * args.neighbors());
   args.constant_rows = in.scalar<int64_t>("constant_rows");
   args.d_query = in.matrix<float>("d_query", args.query.rows, args.width());
   args.d_states = in.matrix<float>("d_states", args.states.rows, args.states.cols);
   args.d_scores = in.matrix<float>("d_scores", args.query.rows, args.neighbors());
   return args;
+}
+
+Summary read_summary(const Arguments& in, const Tower& tower, const Attention& attention) {
+  in.check(attention.queries() == tower.inputs.rows, "neighbor_rows", "has the wrong shape");
+  in.matrix<const float>("states", tower.rows.rows, tower.dim());
+  return {in.matrix<const float>("query_weight", tower.dim(), tower.dim()),
+          in.matrix<const float>("key_weight", tower.dim(), attention.width()),
+          in.matrix<const float>("value_weight", tower.dim(), attention.width())};
+}
+
+SummaryForward read_summary_forward(const Arguments& in) {
+  const auto tower = read_tower_forward(in);
+  const auto attention = read_attention_forward(in);
+  return {read_summary(in, tower, attention),
+          tower,
+          attention,
+          in.span<const float>("query_bias", tower.dim()),
+          in.matrix<float>("queries", tower.inputs.rows, tower.dim()),
+          in.matrix<float>("query"),
+          in.matrix<float>("messages", tower.inputs.rows, tower.dim())};
+}
+
+SummaryBackward read_summary_backward(const Arguments& in) {
+  const auto tower = read_tower_backward(in);
+  const auto attention = read_attention_backward(in);
+  return {read_summary(in, tower, attention),
+          tower,
+          attention,
+          in.matrix<float>("d_context"),
+          in.matrix<float>("d_queries", tower.live(), tower.dim()),
+          in.matrix<float>("d_messages", tower.live(), tower.dim())};
 }
 
 // The kernels keep the GIL, so that no other Python thread can change an index after its check.
@@ -129,6 +161,7 @@ void bind(py::module_& module, const char* name, Read read, Kernel Backend::* ke
     const Arguments in(given);
     const Backend* backend = in.on_gpu() ? gpu_backend : cpu_backend;
     in.check(backend, "metatgn", "was built without CUDA. Run `metatgn doctor` for the fix.");
+    in.check(backend->*kernel, "this kernel", "runs on the CPU only");
     (backend->*kernel)(read(in), in.launch());
   });
 }
@@ -141,6 +174,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);
   bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);
   bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
+  bind(module, "summary_forward", read_summary_forward, &Backend::summary_forward);
+  bind(module, "summary_backward", read_summary_backward, &Backend::summary_backward);
 
   module.def("cuda_architectures", [] { return gpu_architectures; });
   module.def("instruction_sets", [] {

@@ -2,6 +2,9 @@
 #include "plan/planner.h"
 
 #include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include <map>
 
 #include "require.h"
 
@@ -28,7 +31,7 @@ Array<T> to_array(const std::vector<T>& values, std::vector<py::ssize_t> shape =
 
 void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst,
           const Array<int32_t>& event, const Array<int32_t>& level, const Array<double>& stamp,
-          const Array<Tick>& release, bool memory, bool neighbors) {
+          const Array<Tick>& release, bool memory, bool neighbors, bool history) {
   for (auto size : {dst.size(), event.size(), level.size(), stamp.size(), release.size()}) {
     require(size == src.size(), "the columns of a feed differ in length");
   }
@@ -37,51 +40,83 @@ void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst
     copies[i] = {release.data()[i], stamp.data()[i], src.data()[i],
                  dst.data()[i],     event.data()[i], level.data()[i]};
   }
-  planner.feed(copies, memory, neighbors);
+  planner.feed(copies, {memory, neighbors, history});
+}
+
+Predictions predictions(const Array<int32_t>& nodes, const Array<Tick>& ticks,
+                        const Array<double>& stamps) {
+  require(nodes.ndim() == 2, "nodes must be [predictions, width]");
+  return {view(ticks), view(stamps), view(nodes), static_cast<size_t>(nodes.shape(1))};
+}
+
+Array<float> history_array(const Planner& planner, const std::vector<float>& history,
+                           py::ssize_t count, py::ssize_t width) {
+  return to_array(history,
+                  {count, std::max<py::ssize_t>(width - 1, 0), planner.history_features()});
+}
+
+void add_lists(py::dict& members, const std::string& prefix, const NeighborLists& lists,
+               py::ssize_t count) {
+  members[(prefix + "rows").c_str()] = to_array(lists.rows, {count, lists.width});
+  members[(prefix + "events").c_str()] = to_array(lists.events, {count, lists.width});
+  members[(prefix + "ages").c_str()] = to_array(lists.ages, {count, lists.width});
+  members[(prefix + "reader_offsets").c_str()] = to_array(lists.readers.offsets);
+  members[(prefix + "reader_positions").c_str()] = to_array(lists.readers.positions);
 }
 
 py::dict step(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
               const Array<double>& stamps) {
-  require(nodes.ndim() == 2, "nodes must be [predictions, width]");
-  const py::ssize_t width = nodes.shape(1);
-  const Plan plan =
-      planner.step({view(ticks), view(stamps), view(nodes), static_cast<size_t>(width)});
-  const py::ssize_t updates = plan.gaps.size(), queries = plan.query_rows.size();
+  const Plan plan = planner.step(predictions(nodes, ticks, stamps));
+  const py::ssize_t updates = plan.gaps.size(), width = nodes.shape(1);
   const std::vector<py::ssize_t> by_prediction{plan.predictions, width};
-  const std::vector<py::ssize_t> by_query{queries, planner.rules().neighbors};
-  return py::dict("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),
-                  "commit_slots"_a = to_array(plan.commit_slots),
-                  "commit_rows"_a = to_array(plan.commit_rows), "events"_a = to_array(plan.events),
-                  "update_events"_a = plan.update_events,
-                  "update_inputs"_a = to_array(plan.update_inputs, {updates, 2}),
-                  "update_event"_a = to_array(plan.update_event), "gaps"_a = to_array(plan.gaps),
-                  "order"_a = to_array(plan.order), "waves"_a = to_array(plan.waves),
-                  "live_waves"_a = to_array(plan.live_waves),
-                  "update_reader_offsets"_a = to_array(plan.update_readers.offsets),
-                  "update_reader_positions"_a = to_array(plan.update_readers.positions),
-                  "query_nodes"_a = to_array(plan.query_nodes, by_prediction),
-                  "query_rows"_a = to_array(plan.query_rows, by_prediction),
-                  "neighbor_rows"_a = to_array(plan.neighbor_rows, by_query),
-                  "neighbor_events"_a = to_array(plan.neighbor_events, by_query),
-                  "neighbor_ages"_a = to_array(plan.neighbor_ages, by_query),
-                  "neighbor_reader_offsets"_a = to_array(plan.neighbor_readers.offsets),
-                  "neighbor_reader_positions"_a = to_array(plan.neighbor_readers.positions));
+  py::dict members("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),
+                   "commit_slots"_a = to_array(plan.commit_slots),
+                   "commit_rows"_a = to_array(plan.commit_rows), "events"_a = to_array(plan.events),
+                   "update_events"_a = plan.update_events,
+                   "update_inputs"_a = to_array(plan.update_inputs, {updates, 2}),
+                   "update_event"_a = to_array(plan.update_event), "gaps"_a = to_array(plan.gaps),
+                   "order"_a = to_array(plan.order), "waves"_a = to_array(plan.waves),
+                   "live_waves"_a = to_array(plan.live_waves),
+                   "update_reader_offsets"_a = to_array(plan.update_readers.offsets),
+                   "update_reader_positions"_a = to_array(plan.update_readers.positions),
+                   "query_nodes"_a = to_array(plan.query_nodes, by_prediction),
+                   "query_rows"_a = to_array(plan.query_rows, by_prediction),
+                   "query_ages"_a = to_array(plan.query_ages, by_prediction),
+                   "history"_a = history_array(planner, plan.history, plan.predictions, width));
+  add_lists(members, "update_neighbor_", plan.update_neighbors, updates);
+  add_lists(members, "neighbor_", plan.neighbors, plan.predictions * width);
+  return members;
+}
+
+Array<float> describe(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
+                      const Array<double>& stamps) {
+  const auto history = planner.describe(predictions(nodes, ticks, stamps));
+  return history_array(planner, history, ticks.size(), nodes.shape(1));
+}
+
+Planner make_planner(int32_t levels, int32_t period, bool cross_level, int32_t neighbors,
+                     const std::string& reading, int32_t batch, int32_t max_copies, bool gradient,
+                     std::optional<History::Scales> history) {
+  const std::map<std::string, Reading> readings{{"queries", Reading::kQueries},
+                                                {"updates", Reading::kUpdates},
+                                                {"two hops", Reading::kTwoHops}};
+  require(readings.contains(reading), "there is no such reading");
+  return Planner({levels, period, cross_level, neighbors, readings.at(reading), batch, max_copies,
+                  gradient, history});
 }
 
 }  // namespace
 
 void bind_planner(py::module_& module) {
+  module.attr("HISTORY_FEATURES") = History::kFeatures;
   py::class_<Planner>(module, "Planner")
-      .def(py::init([](int32_t levels, int32_t period, bool cross_level, int32_t neighbors,
-                       int32_t group, int32_t max_copies, bool gradient) {
-             return Planner({levels, period, cross_level, neighbors, group, max_copies, gradient});
-           }),
-           "levels"_a, "period"_a, "cross_level"_a, "neighbors"_a, "group"_a, "max_copies"_a,
-           "gradient"_a)
+      .def(py::init(&make_planner), "levels"_a, "period"_a, "cross_level"_a, "neighbors"_a,
+           "reading"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a)
       .def("grow", &Planner::grow)
       .def("feed", &feed, "src"_a, "dst"_a, "event"_a, "level"_a, "stamp"_a, "release"_a,
-           "memory"_a, "neighbors"_a)
+           "memory"_a, "neighbors"_a, "history"_a)
       .def("step", &step)
+      .def("describe", &describe)
       .def("stamps", [](const Planner& planner) { return to_array(planner.stamps()); })
       .def("restore", [](Planner& planner, const Array<double>& stamps,
                          Tick horizon) { planner.restore(view(stamps), horizon); })

@@ -11,6 +11,8 @@ void tower_forward(const TowerForward& args, Launch launch);
 void tower_backward(const TowerBackward& args, Launch launch);
 void attention_forward(const AttentionForward& args, Launch launch);
 void attention_backward(const AttentionBackward& args, Launch launch);
+void summary_forward(const SummaryForward& args, Launch launch);
+void summary_backward(const SummaryBackward& args, Launch launch);
 
 }  // namespace METATGN_ISA
 }  // namespace metatgn

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <memory>
-#include <type_traits>
 
+#include "cpu/kernels.h"
 #include "cpu/simd.h"
 
 namespace metatgn {
@@ -23,7 +23,7 @@ class Panels {
   template <int Rows>
   METATGN_INLINE void multiply(int64_t panel, const float* const* rows, Vec (*sums)[kPanel]) const {
     Vec tile[Rows][kPanel] = {};
-    const Line* line = &lines_[panel * depth_];
+    const Line* line = lines_.get() + panel * depth_;
     for (int64_t k = 0; k < depth_; ++k, ++line) {
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
@@ -54,6 +54,57 @@ class Panels {
 
   int64_t depth_;
   std::unique_ptr<Line[]> lines_;
+};
+
+enum class Result { kSet, kAdd };
+
+// Multiplies up to kTileRows rows at a time by one matrix, or by its transpose.
+class Product {
+ public:
+  explicit Product(Matrix<const float> weight, bool transposed = false)
+      : cols_(transposed ? weight.rows : weight.cols),
+        packed_(panels(), transposed ? weight.cols : weight.rows) {
+    for (int64_t col = 0; col < panels() * kPanel * kLanes; col += kLanes) {
+      for (int64_t k = 0; k < (transposed ? weight.cols : weight.rows); ++k) {
+        Vec value{};
+        if (transposed) {
+          for (int64_t i = col; i < std::min(col + kLanes, cols_); ++i)
+            value[i - col] = weight[i][k];
+        } else if (col < cols_) {
+          value = load(weight[k] + col, cols_ - col);
+        }
+        packed_.at(col / kLanes / kPanel, k)[col / kLanes % kPanel] = value;
+      }
+    }
+  }
+
+  int64_t panels() const { return blocks(cols_, kPanel * kLanes); }
+
+  // One panel of the columns of out(r) = in(r) x the matrix, for each r below `count`.
+  template <class In, class Out>
+  void apply(int64_t panel, int count, In in, Out out, Result result) const {
+    const float* rows[kTileRows];
+    for (int r = 0; r < count; ++r) rows[r] = in(r);
+    Vec sums[kTileRows][kPanel];
+    packed_.multiply(panel, rows, count, sums);
+    for (int c = 0; c < kPanel; ++c) {
+      const int64_t col = (panel * kPanel + c) * kLanes, left = cols_ - col;
+      for (int r = 0; r < count && left > 0; ++r) {
+        float* to = out(r) + col;
+        store(to, result == Result::kAdd ? sums[r][c] + load(to, left) : sums[r][c], left);
+      }
+    }
+  }
+
+  // All the columns.
+  template <class In, class Out>
+  void apply(int count, In in, Out out, Result result = Result::kSet) const {
+    for (int64_t panel = 0; panel < panels(); ++panel) apply(panel, count, in, out, result);
+  }
+
+ private:
+  int64_t cols_;
+  Panels packed_;
 };
 
 }  // namespace METATGN_ISA

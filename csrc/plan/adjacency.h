@@ -5,27 +5,30 @@
 #include <span>
 #include <vector>
 
+#include "plan/copy.h"
+
 namespace metatgn {
 
 struct Neighbor {
-  int32_t node;
-  int32_t event;
+  Tick release;
   double stamp;
+  int32_t node, event;
 };
 
-// Each node's events in either direction, in the order in which they were fed. Append-only.
+// Lists of a node's events in either direction, in order of release. Append-only.
 class Adjacency {
  public:
-  void resize(int32_t nodes) { lists_.resize(nodes); }
+  void resize(size_t lists) { lists_.resize(lists); }
+  void add(int32_t list, const Neighbor& neighbor) { lists_[list].push_back(neighbor); }
 
-  void add(int32_t src, int32_t dst, int32_t event, double stamp) {
-    lists_[src].push_back({dst, event, stamp});
-    if (dst != src) lists_[dst].push_back({src, event, stamp});
-  }
-
-  // The last `count` neighbours of `node`, or all if it has fewer. Oldest first.
-  std::span<const Neighbor> latest(int32_t node, size_t count) const {
-    return std::span(lists_[node]).last(std::min(count, lists_[node].size()));
+  // The last `count` neighbours released before `tick`, or all if there are fewer. Oldest first.
+  std::span<const Neighbor> latest(int32_t list, size_t count, Tick tick) const {
+    std::span<const Neighbor> found = lists_[list];
+    const auto earlier = [tick](const Neighbor& neighbor) { return neighbor.release < tick; };
+    if (!found.empty() && !earlier(found.back())) {
+      found = {found.begin(), std::partition_point(found.begin(), found.end(), earlier)};
+    }
+    return found.last(std::min(count, found.size()));
   }
 
  private:

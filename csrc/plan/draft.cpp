@@ -30,7 +30,9 @@ Indices find_waves(const Draft& draft) {
   waves.reserve(draft.updates.size());
   const auto after = [&](Ref input) { return is_stored(input) ? 0 : waves[~input] + 1; };
   for (const auto& update : draft.updates) {
-    waves.push_back(std::max(after(update.own), after(update.other)));
+    int32_t wave = std::max(after(update.own), after(update.other));
+    for (const auto& read : draft[update.reads]) wave = std::max(wave, after(read.state));
+    waves.push_back(wave);
   }
   return waves;
 }
@@ -40,12 +42,15 @@ std::vector<char> find_live(const Draft& draft) {
   const auto mark = [&](Ref ref) {
     if (!is_stored(ref)) live[~ref] = true;
   };
-  for (const auto& query : draft.queries) mark(query.state);
-  for (const auto& read : draft.reads) mark(read.state);
+  for (const auto& query : draft.queries) {
+    mark(query.state);
+    for (const auto& read : draft[query.reads]) mark(read.state);
+  }
   for (size_t i = live.size(); i-- > 0;) {
     if (!live[i]) continue;
     mark(draft.updates[i].own);
     mark(draft.updates[i].other);
+    for (const auto& read : draft[draft.updates[i].reads]) mark(read.state);
   }
   return live;
 }
@@ -73,6 +78,17 @@ Indices schedule(const Draft& draft, bool gradient, Plan& plan) {
   return numbers;
 }
 
+NeighborLists empty_lists(size_t lists, int32_t width) {
+  const size_t size = lists * width;
+  return {width, Indices(size, -1), Indices(size), std::vector<double>(size), {{0}, {}}};
+}
+
+// Only the first `lists` of them send gradient.
+void find_readers(NeighborLists& neighbors, size_t lists, int32_t rows) {
+  if (neighbors.width == 0) return;
+  neighbors.readers = positions_by_value(neighbors.rows.data(), lists * neighbors.width, 0, rows);
+}
+
 }  // namespace
 
 Plan lay_out(const Draft& draft, const Layout& layout) {
@@ -80,10 +96,18 @@ Plan lay_out(const Draft& draft, const Layout& layout) {
   const Indices numbers = schedule(draft, layout.gradient, plan);
   const size_t updates = numbers.size(), queries = draft.queries.size();
 
-  // Until all loads are known, the row of update i is written as -2 - i.
+  // Until all loads are known, the i-th row after them is written as -2 - i.
   Numbering<int32_t> slots(2 * updates + queries + draft.reads.size() / 2);
   const auto row = [&](Ref ref) { return is_stored(ref) ? slots(ref) : -2 - numbers[~ref]; };
   Numbering<int32_t> events(updates + draft.reads.size());
+  const auto list = [&](NeighborLists& lists, size_t number, Draft::Range reads) {
+    size_t at = number * lists.width;
+    for (const auto& read : draft[reads]) {
+      lists.rows[at] = row(read.state);
+      lists.events[at] = events(read.event);
+      lists.ages[at++] = read.age;
+    }
+  };
 
   Indices update_nodes(updates);
   plan.update_inputs.resize(2 * updates);
@@ -99,44 +123,42 @@ Plan lay_out(const Draft& draft, const Layout& layout) {
     plan.gaps[at] = update.gap;
   }
   plan.update_events = static_cast<int32_t>(events.keys().size());
+  plan.update_neighbors = empty_lists(updates, layout.update_neighbors);
+  for (size_t i = 0; i < updates; ++i)
+    list(plan.update_neighbors, numbers[i], draft.updates[i].reads);
 
   plan.predictions = draft.predictions;
-  plan.neighbor_rows.assign(queries * layout.neighbors, -1);
-  plan.neighbor_events.resize(queries * layout.neighbors);
-  plan.neighbor_ages.resize(queries * layout.neighbors);
-  auto read = draft.reads.begin();
+  plan.neighbors = empty_lists(queries, layout.query_neighbors);
   for (size_t i = 0; i < queries; ++i) {
     const auto& query = draft.queries[i];
     plan.query_nodes.push_back(query.node);
     plan.query_rows.push_back(row(query.state));
-    for (int32_t k = 0; k < query.neighbors; ++k, ++read) {
-      const size_t at = i * layout.neighbors + k;
-      plan.neighbor_rows[at] = row(read->state);
-      plan.neighbor_events[at] = events(read->event);
-      plan.neighbor_ages[at] = read->age;
-    }
+    plan.query_ages.push_back(query.age);
+    list(plan.neighbors, i, query.reads);
   }
   for (const auto& commit : draft.commits) {
     plan.commit_slots.push_back(commit.slot);
-    plan.commit_rows.push_back(row(commit.state));
+    plan.commit_rows.push_back(row(commit.state) - commit.message * static_cast<int32_t>(updates));
   }
 
   plan.events = events.keys();
   plan.loads = slots.keys();
   const auto loaded = static_cast<int32_t>(plan.loads.size());
-  for (auto* rows :
-       {&plan.update_inputs, &plan.query_rows, &plan.neighbor_rows, &plan.commit_rows}) {
+  for (auto* rows : {&plan.update_inputs, &plan.update_neighbors.rows, &plan.query_rows,
+                     &plan.neighbors.rows, &plan.commit_rows}) {
     for (int32_t& value : *rows) value = value < -1 ? loaded - 2 - value : value;
   }
   for (int32_t slot : plan.loads) plan.row_nodes.push_back(slot / layout.slots_per_node);
-  plan.row_nodes.insert(plan.row_nodes.end(), update_nodes.begin(), update_nodes.end());
+  for (int i = 0; i < 1 + layout.message_rows; ++i) {
+    plan.row_nodes.insert(plan.row_nodes.end(), update_nodes.begin(), update_nodes.end());
+  }
 
   const int32_t live = plan.live_waves.back();
   plan.update_readers = positions_by_value(plan.update_inputs.data(), 2 * live, loaded, live);
-  plan.neighbor_readers = layout.gradient
-                              ? positions_by_value(plan.neighbor_rows.data(),
-                                                   plan.neighbor_rows.size(), 0, loaded + live)
-                              : Readers{{0}, {}};
+  if (layout.gradient) {
+    find_readers(plan.update_neighbors, live, loaded + live);
+    find_readers(plan.neighbors, queries, loaded + live);
+  }
   return plan;
 }
 

@@ -23,6 +23,9 @@ class Numbering {
     return number;
   }
 
+  // The number of a key, or -1 if it has none.
+  int32_t find(Key key) const { return cells_[probe(key)].number; }
+
   const std::vector<Key>& keys() const { return keys_; }
 
  private:

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "plan/numbering.h"
 #include "require.h"
 
 namespace metatgn {
@@ -16,8 +17,9 @@ struct Planner::Step {
   std::vector<size_t> claimed_by;    // for each of them, the last group that updated it
   std::vector<std::pair<int32_t, State>> outputs;
 
-  Numbering<Ref> recomputed{512};
-  std::vector<Ref> recomputed_rows;
+  // Updates that serve this step's predictions only, each made once.
+  Numbering<int64_t> extra_keys{512};
+  std::vector<Ref> extras;
 
   // Whether the group being fed has yet to update this state.
   bool claim(int32_t index) {
@@ -25,13 +27,22 @@ struct Planner::Step {
     if (number >= claimed_by.size()) claimed_by.resize(2 * number + 1);
     return std::exchange(claimed_by[number], copies) != copies;
   }
+
+  template <class Make>
+  Ref extra(int64_t key, Make make) {
+    const size_t number = extra_keys(key);
+    if (number == extras.size()) extras.push_back(draft.add(make()));
+    return extras[number];
+  }
 };
 
 Planner::Planner(const Rules& rules) : rules_(rules) {
   require(rules.levels >= 1, "levels must be at least 1");
-  require(rules.period >= 0, "the period must not be negative");
-  require(rules.neighbors >= 0, "neighbors must not be negative");
-  require(rules.group >= 1 && rules.max_copies >= rules.group, "a step must hold one group");
+  require(rules.period >= 0 && rules.neighbors >= 0, "period and neighbors must not be negative");
+  require(rules.batch >= 0 &&
+              rules.max_copies >= std::max<int64_t>(int64_t{rules.batch} * rules.levels, 1),
+          "a step must hold one batch");
+  if (rules.history) history_.emplace(*rules.history);
 }
 
 void Planner::grow(int64_t nodes) {
@@ -42,7 +53,8 @@ void Planner::grow(int64_t nodes) {
   for (int32_t i = known; i < nodes * rules_.levels; ++i) {
     states_[i].row = states_[i].own = states_[i].other = i * parts();
   }
-  adjacency_.resize(static_cast<int32_t>(nodes));
+  adjacency_.resize(states_.size());
+  if (history_) history_->resize(nodes);
   counters_.resize(nodes);
 }
 
@@ -50,10 +62,17 @@ void Planner::check_node(int32_t node) const {
   require(node >= 0 && static_cast<size_t>(node) < counters_.size(), "a node is out of range");
 }
 
-void Planner::feed(std::span<const Copy> copies, bool memory, bool neighbors) {
+void Planner::feed(std::span<const Copy> copies, Audience audience) {
+  // Each queue that takes these copies, and from how many of the lowest levels.
+  std::vector<std::pair<Queue*, int32_t>> takers;
+  if (audience.memory) takers.push_back({&for_memory_, rules_.levels});
+  if (audience.neighbors && rules_.neighbors > 0) {
+    takers.push_back({&for_neighbors_, rules_.reading == Reading::kUpdates ? rules_.levels : 1});
+  }
+  if (audience.history && history_) takers.push_back({&for_history_, 1});
+
   Tick last = kNever;
-  if (memory) last = last_for_memory_;
-  if (neighbors) last = std::max(last, last_for_neighbors_);
+  for (const auto& taker : takers) last = std::max(last, taker.first->last);
   for (const Copy& copy : copies) {
     check_node(copy.src);
     check_node(copy.dst);
@@ -62,11 +81,11 @@ void Planner::feed(std::span<const Copy> copies, bool memory, bool neighbors) {
     require(std::isfinite(copy.stamp), "a stamp is not finite");
     require(std::exchange(last, copy.release) <= copy.release, "copies are not in release order");
   }
-  if (memory) last_for_memory_ = last;
-  if (neighbors) last_for_neighbors_ = last;
-  for (const Copy& copy : copies) {
-    if (memory) memory_queue_.push_back(copy);
-    if (neighbors && copy.level == 0 && rules_.neighbors > 0) neighbor_queue_.push_back(copy);
+  for (const auto& [queue, levels] : takers) {
+    for (const Copy& copy : copies) {
+      if (copy.level < levels) queue->copies.push_back(copy);
+      queue->last = copy.release;
+    }
   }
 }
 
@@ -74,7 +93,9 @@ void Planner::check(const Predictions& predictions) const {
   const auto& [ticks, stamps, nodes, width] = predictions;
   require(stamps.size() == ticks.size() && nodes.size() == ticks.size() * width,
           "ticks, stamps and nodes differ in length");
-  require(nodes.size() <= (size_t{1} << 30) / (rules_.neighbors + size_t{1}), "too many queries");
+  const size_t reach = rules_.neighbors + size_t{1};
+  const size_t reads = rules_.reading == Reading::kTwoHops ? reach * reach : reach;
+  require(nodes.size() <= (size_t{1} << 30) / reads, "too many queries");
   require(ticks.empty() || ticks.front() > horizon_, "a prediction would see its own future");
   require(std::is_sorted(ticks.begin(), ticks.end()), "predictions are not in time order");
   for (int32_t node : nodes) check_node(node == -1 ? 0 : node);
@@ -84,21 +105,22 @@ Plan Planner::step(const Predictions& predictions) {
   check(predictions);
   Step step;
   step.draft.reads.reserve(predictions.nodes.size() * rules_.neighbors);
+  std::vector<float> history;
   for (size_t i = 0; i < predictions.ticks.size(); ++i) {
     const Tick now = predictions.ticks[i];
-    const size_t room = (rules_.max_copies - step.copies) / rules_.group * rules_.group;
-    const bool crowded = is_due(room + rules_.group, now);
+    const size_t room = (rules_.max_copies - step.copies) / group() * group();
+    const bool crowded = for_memory_.has_due(room + group(), now);
     if (crowded && i > 0) break;
 
     if (std::exchange(tie_, now) != now) settle_counters(step);
-    for (size_t fed = 0; fed < room && is_due(rules_.group, now); fed += rules_.group) {
+    release(now);
+    for (size_t fed = 0; fed < room && for_memory_.has_due(group(), now); fed += group())
       feed_group(step);
-    }
     if (crowded) break;
-    feed_neighbors(now);
 
     const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
-    for (int32_t node : nodes) query(step, node, predictions.stamps[i]);
+    for (int32_t node : nodes) query(step, node, now, predictions.stamps[i]);
+    describe(predictions, i, history);
     if (rules_.period > 0 && nodes.size() >= 2) {
       if (nodes[0] >= 0) uncounted_.push_back(nodes[0]);
       if (nodes[1] >= 0 && nodes[1] != nodes[0]) uncounted_.push_back(nodes[1]);
@@ -106,17 +128,56 @@ Plan Planner::step(const Predictions& predictions) {
     ++step.draft.predictions;
   }
   commit(step);
-  return lay_out(step.draft, {rules_.levels * parts(), rules_.neighbors, rules_.gradient});
+  const bool by_updates = rules_.reading == Reading::kUpdates;
+  Plan plan = lay_out(
+      step.draft, {.slots_per_node = rules_.levels * parts(),
+                   .query_neighbors = by_updates ? 0 : rules_.neighbors,
+                   .update_neighbors = rules_.reading == Reading::kQueries ? 0 : rules_.neighbors,
+                   .message_rows = by_updates,
+                   .gradient = rules_.gradient});
+  plan.history = std::move(history);
+  return plan;
 }
 
-bool Planner::is_due(size_t copies, Tick now) const {
-  return memory_queue_.size() >= copies && memory_queue_[copies - 1].release < now;
+std::vector<float> Planner::describe(const Predictions& predictions) {
+  check(predictions);
+  std::vector<float> features;
+  for (size_t i = 0; i < predictions.ticks.size(); ++i) {
+    release(predictions.ticks[i]);
+    describe(predictions, i, features);
+  }
+  return features;
+}
+
+void Planner::describe(const Predictions& predictions, size_t i, std::vector<float>& features) {
+  if (!history_ || predictions.width < 2) return;
+  const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
+  const size_t start = features.size();
+  features.resize(start + (nodes.size() - 1) * History::kFeatures);
+  history_->describe(nodes[0], nodes.subspan(1), predictions.stamps[i], &features[start]);
+}
+
+// Brings the adjacency and the history up to `now`. Batched updates hold the history back too.
+void Planner::release(Tick now) {
+  while (for_neighbors_.has_due(1, now)) {
+    const auto [release, stamp, src, dst, event, level] = for_neighbors_.pop();
+    adjacency_.add(index(src, level), {release, stamp, dst, event});
+    if (dst != src) adjacency_.add(index(dst, level), {release, stamp, src, event});
+    horizon_ = std::max(horizon_, release);
+  }
+  for (const int32_t batch = std::max(rules_.batch, 1); for_history_.has_due(batch, now);) {
+    for (int32_t i = 0; i < batch; ++i) {
+      const Copy copy = for_history_.pop();
+      history_->add(copy.src, copy.dst, copy.stamp);
+      horizon_ = std::max(horizon_, copy.release);
+    }
+  }
 }
 
 // All updates of a group read the states from before it, and a state takes its last copy alone.
 // With groups of one copy that is the exact rule, in which a self-loop updates once.
 void Planner::feed_group(Step& step) {
-  step.copies += rules_.group;
+  step.copies += group();
   step.outputs.clear();
   const auto update = [&](const Copy& copy, int32_t node, int32_t other_node) {
     const int32_t at = index(node, copy.level);
@@ -126,26 +187,20 @@ void Planner::feed_group(Step& step) {
     const Ref other = states_[index(other_node, upper)].row;
     const double stamp = old.updated() ? std::max(old.stamp, copy.stamp) : copy.stamp;
     const double gap = old.updated() ? stamp - old.stamp : 0;
-    const Ref row = step.draft.add({node, old.row, other, copy.event, gap});
+    Draft::Range reads;
+    if (rules_.reading == Reading::kUpdates) {
+      reads = read_neighbors(step, other_node, upper, copy.release, copy.stamp);
+    }
+    const Ref row = step.draft.add({node, old.row, other, copy.event, gap, reads});
     step.outputs.push_back({at, {row, old.row, other, copy.event, gap, stamp}});
   };
-  for (int32_t i = rules_.group; i-- > 0;) {
-    const Copy& copy = memory_queue_[i];
+  for (int32_t i = group(); i-- > 0;) {
+    const Copy& copy = for_memory_.copies[i];
     update(copy, copy.src, copy.dst);
     update(copy, copy.dst, copy.src);
   }
   for (const auto& [at, state] : step.outputs) states_[at] = state;
-  horizon_ = std::max(horizon_, memory_queue_[rules_.group - 1].release);
-  for (int32_t i = 0; i < rules_.group; ++i) memory_queue_.pop_front();
-}
-
-void Planner::feed_neighbors(Tick now) {
-  while (!neighbor_queue_.empty() && neighbor_queue_.front().release < now) {
-    const Copy& copy = neighbor_queue_.front();
-    adjacency_.add(copy.src, copy.dst, copy.event, copy.stamp);
-    horizon_ = std::max(horizon_, copy.release);
-    neighbor_queue_.pop_front();
-  }
+  for (int32_t i = 0; i < group(); ++i) horizon_ = std::max(horizon_, for_memory_.pop().release);
 }
 
 void Planner::settle_counters(Step& step) {
@@ -160,33 +215,68 @@ void Planner::settle_counters(Step& step) {
   uncounted_.clear();
 }
 
-void Planner::query(Step& step, int32_t node, double stamp) {
-  if (node < 0) return step.draft.queries.push_back({node, 0, 0});
-  const State& state = states_[index(node, 0)];
-  Ref row = state.row;
-  if (rules_.gradient && is_stored(row) && state.updated()) {
-    const size_t number = step.recomputed(row);
-    if (number == step.recomputed_rows.size()) {
-      step.recomputed_rows.push_back(
-          step.draft.add({node, state.own, state.other, state.event, state.gap}));
-    }
-    row = step.recomputed_rows[number];
-  }
-  const auto neighbors = adjacency_.latest(node, rules_.neighbors);
-  for (auto it = neighbors.rbegin(); it != neighbors.rend(); ++it) {
-    step.draft.reads.push_back({states_[index(it->node, 0)].row, it->event, stamp - it->stamp});
-  }
-  step.draft.queries.push_back({node, row, static_cast<int32_t>(neighbors.size())});
-}
-
 void Planner::commit(Step& step) {
   for (int32_t at : step.changed.keys()) {
-    Ref* refs[] = {&states_[at].row, &states_[at].own, &states_[at].other};
-    for (int32_t part = 0; part < parts(); ++part) {
-      const int32_t slot = at * parts() + part;
-      step.draft.commits.push_back({slot, std::exchange(*refs[part], slot)});
+    State& state = states_[at];
+    const int32_t slot = at * parts();
+    if (rules_.gradient) {
+      // An update that read neighbours keeps what it made of them, in place of the other end.
+      const bool message = rules_.reading == Reading::kUpdates && !is_stored(state.row);
+      step.draft.commits.push_back({slot + 1, state.own});
+      step.draft.commits.push_back({slot + 2, message ? state.row : state.other, message});
+      state.own = slot + 1, state.other = slot + 2;
+    }
+    step.draft.commits.push_back({slot, std::exchange(state.row, slot)});
+  }
+}
+
+void Planner::query(Step& step, int32_t node, Tick now, double stamp) {
+  if (node < 0) return step.draft.queries.push_back({node, 0, 0, {}});
+  const State& state = states_[index(node, 0)];
+  Draft::Query query{node, state.row, state.updated() ? stamp - state.stamp : 0, {}};
+  if (rules_.gradient && is_stored(state.row) && state.updated())
+    query.state = recomputed(step, node);
+  if (rules_.reading != Reading::kUpdates) query.reads = read_neighbors(step, node, 0, now, stamp);
+
+  if (rules_.reading == Reading::kTwoHops) {
+    // The first layer reads the neighbours' states, and the second their own first layers.
+    query.state = step.draft.add({node, state.row, state.row, 0, 0, query.reads});
+    query.reads = read_neighbors(step, node, 0, now, stamp);
+    size_t read = query.reads.first;
+    const auto neighbors = adjacency_.latest(index(node, 0), rules_.neighbors, now);
+    for (auto it = neighbors.rbegin(); it != neighbors.rend(); ++it) {
+      const Ref row = first_layer(step, *it);
+      step.draft.reads[read++].state = row;
     }
   }
+  step.draft.queries.push_back(query);
+}
+
+Ref Planner::recomputed(Step& step, int32_t node) {
+  const State& state = states_[index(node, 0)];
+  return step.extra(~state.row, [&] {
+    return Draft::Update{node, state.own, state.other, state.event, state.gap, {}};
+  });
+}
+
+// A neighbour as it was at the time of the event that made it one.
+Ref Planner::first_layer(Step& step, const Neighbor& at) {
+  return step.extra(int64_t{at.event} << 32 | at.node, [&] {
+    const Ref row = states_[index(at.node, 0)].row;
+    return Draft::Update{at.node,  row, row,
+                         at.event, 0,   read_neighbors(step, at.node, 0, at.release, at.stamp)};
+  });
+}
+
+Draft::Range Planner::read_neighbors(Step& step, int32_t node, int32_t level, Tick tick,
+                                     double stamp) {
+  const auto neighbors = adjacency_.latest(index(node, level), rules_.neighbors, tick);
+  const Draft::Range range{step.draft.reads.size(), neighbors.size()};
+  for (auto it = neighbors.rbegin(); it != neighbors.rend(); ++it) {
+    step.draft.reads.push_back(
+        {states_[index(it->node, level)].row, it->event, std::max(stamp - it->stamp, 0.0)});
+  }
+  return range;
 }
 
 std::vector<double> Planner::stamps() const {

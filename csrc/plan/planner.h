@@ -3,28 +3,18 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <limits>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "plan/adjacency.h"
+#include "plan/copy.h"
 #include "plan/draft.h"
-#include "plan/numbering.h"
+#include "plan/history.h"
 #include "plan/plan.h"
 
 namespace metatgn {
-
-// A time has two forms. Its *tick* orders it exactly. Its *stamp* measures gaps.
-using Tick = int64_t;
-constexpr Tick kNever = std::numeric_limits<Tick>::min();
-
-// One event on one level.
-struct Copy {
-  Tick release;
-  double stamp;
-  int32_t src, dst, event, level;
-};
 
 // Predictions in time order. Each reads `width` nodes, of which the first two are the event's ends.
 struct Predictions {
@@ -34,39 +24,56 @@ struct Predictions {
   size_t width;
 };
 
+// Who reads neighbours.
+enum class Reading {
+  kQueries,
+  kUpdates,  // an update reads those of its other end, on the level from which it reads that end
+  kTwoHops,  // there is no memory, and an update stands for a node's first layer of attention
+};
+
 struct Rules {
   int32_t levels;
   int32_t period;  // 0: no transitions
   bool cross_level;
   int32_t neighbors;
-  int32_t group;       // copies fed at once, of which a state takes its last; 1: exact updates
+  Reading reading;
+  int32_t batch;       // events fed at once, of which a state takes its last; 0: exact updates
   int32_t max_copies;  // the most that one step feeds
   bool gradient;       // plan for a backward pass, and recompute each queried node's last update
+  std::optional<History::Scales> history;
+};
+
+// Which parts of the planner a feed is for.
+struct Audience {
+  bool memory, neighbors, history;
 };
 
 // Every method checks its arguments, and throws std::invalid_argument before it changes anything.
 class Planner {
  public:
   explicit Planner(const Rules& rules);
-  const Rules& rules() const { return rules_; }
 
   // Make room for nodes 0 to `nodes` - 1. The table then needs `slots()` rows.
   void grow(int64_t nodes);
   int64_t slots() const { return static_cast<int64_t>(states_.size()) * parts(); }
 
-  // Queue copies, in order of release, for memory, for the adjacency, or both.
-  void feed(std::span<const Copy> copies, bool memory, bool neighbors);
+  // Queue copies, which are in order of release.
+  void feed(std::span<const Copy> copies, Audience audience);
 
   // Plan as many of the predictions as fit in one step. If too many copies are due before the
   // first, the plan feeds the oldest of them and predicts nothing.
   Plan step(const Predictions& predictions);
 
+  // The history features of a step's predictions, with no plan: [predictions, width - 1, features].
+  std::vector<float> describe(const Predictions& predictions);
+  int32_t history_features() const { return history_ ? History::kFeatures : 0; }
+
   // The latest release that has been fed. Only later times can be predicted.
   Tick horizon() const { return horizon_; }
-  size_t pending() const { return memory_queue_.size(); }
+  size_t pending() const { return for_memory_.copies.size(); }
 
   // The stamp of each state, NaN if it was never updated. With the table and the pending copies,
-  // this is all that a planner without gradient or transitions needs in order to go on.
+  // this is all the memory of a planner without gradient or transitions.
   std::vector<double> stamps() const;
   void restore(std::span<const double> stamps, Tick horizon);
 
@@ -84,22 +91,27 @@ class Planner {
   // A state takes one slot of the table, or three when its last update's inputs are kept.
   int32_t parts() const { return rules_.gradient ? 3 : 1; }
   int32_t index(int32_t node, int32_t level) const { return node * rules_.levels + level; }
+  int32_t group() const { return rules_.batch ? rules_.batch * rules_.levels : 1; }
   void check_node(int32_t node) const;
   void check(const Predictions& predictions) const;
 
-  bool is_due(size_t copies, Tick now) const;
+  void release(Tick now);
   void feed_group(Step& step);
-  void feed_neighbors(Tick now);
   void settle_counters(Step& step);
-  void query(Step& step, int32_t node, double stamp);
   void commit(Step& step);
+
+  void query(Step& step, int32_t node, Tick now, double stamp);
+  Ref recomputed(Step& step, int32_t node);
+  Ref first_layer(Step& step, const Neighbor& at);
+  Draft::Range read_neighbors(Step& step, int32_t node, int32_t level, Tick tick, double stamp);
+  void describe(const Predictions& predictions, size_t i, std::vector<float>& features);
 
   Rules rules_;
   std::vector<State> states_;  // [nodes, levels]
   std::vector<int32_t> counters_;
-  Adjacency adjacency_;
-  std::deque<Copy> memory_queue_, neighbor_queue_;
-  Tick last_for_memory_ = kNever, last_for_neighbors_ = kNever;  // the latest releases queued
+  Adjacency adjacency_;  // [nodes, levels]
+  std::optional<History> history_;
+  Queue for_memory_, for_neighbors_, for_history_;
   Tick horizon_ = kNever;
 
   // Ends of the events predicted at `tie_`. They are counted once the whole tie is predicted.

@@ -104,8 +104,8 @@ class Exam:
         )
         since_training = np.arange(task.split.train_end, self.start, dtype=np.int32)
         remembered = np.concatenate([task.training, since_training, self.events])
-        replay.feed(task.feed(remembered), neighbors=False)
-        replay.feed(task.feed(np.arange(self.events[-1] + 1)), memory=False)
+        replay.feed(task.feed(remembered), "memory")
+        replay.feed(task.feed(np.arange(self.events[-1] + 1)), "neighbors", "history")
         return ModelScorer(model, replay, batch_size)
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> Scores:

@@ -87,6 +87,8 @@ def evaluate_model(
         }
     own = results.pop("model")
     assert own["test"] is not None
+    if not model.backbone.inductive:
+        own["inductive"] = None
     described = _describe_negatives(main, scores["popularity"])
     return Evaluation(
         split, own["test"], own["inductive"], results, described, task.dataset, main.events, scores

@@ -3,6 +3,7 @@
 from metatgn.inference.answer import Answer
 from metatgn.inference.commands import embed, recommend, score, update
 from metatgn.inference.intake import Intake
+from metatgn.inference.labelling import classify
 from metatgn.inference.stream import Stream
 
-__all__ = ["Answer", "Intake", "Stream", "embed", "recommend", "score", "update"]
+__all__ = ["Answer", "Intake", "Stream", "classify", "embed", "recommend", "score", "update"]

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Answer:
-    """Later changes to the stream do not change it."""
-
     pieces: Callable[[], Iterable[pa.Table]]
     unknown_ids: int = 0
     """How many distinct ids in the query the run has never met. They count as cold nodes."""

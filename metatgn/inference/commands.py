@@ -48,7 +48,8 @@ def update(
         stream = Stream.open(run, device)
         intake = stream.observe(events, allow_jump=allow_jump, skip_retry=True, **reading)
         if scores is not None:
-            stream.score(events, **reading).write(scores, force=force)
+            scored = stream.label if stream.head else stream.score
+            scored(events, **reading).write(scores, force=force)
         if intake.events:
             with folder.commit() as contents:
                 stream.write(contents)

@@ -1,6 +1,7 @@
 """The events that a run has taken in since it was trained, and the rules for taking more."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -51,6 +52,10 @@ class Added:
     def _event_ids(self) -> set[str]:
         parts = (part.event_ids for part in (self._task.dataset, self.stored))
         return {value for ids in parts if ids is not None for value in ids.to_pylist()}
+
+    def labels_and_ids(self) -> tuple[np.ndarray, pa.Array]:
+        """Of the run's own events and then of the stored ones, blank where there are none."""
+        return _labels_and_ids([self._task.dataset, self.stored])
 
     def unknown(self, rows: Rows) -> Rows:
         """The rows whose event id, if they have one, is new."""
@@ -119,10 +124,15 @@ def _joined(pieces: list[Rows]) -> Rows:
         name: np.concatenate([getattr(piece, name) for piece in pieces])
         for name in ("src", "dst", "time", "features")
     }
-    if any(p.labels is not None for p in pieces):
-        labels = (np.full(len(p), np.nan) if p.labels is None else p.labels for p in pieces)
-        arrays["labels"] = np.concatenate([*labels], dtype=np.float32)
-    if any(p.event_ids is not None for p in pieces):
-        ids = (pa.nulls(len(p), TEXT) if p.event_ids is None else p.event_ids for p in pieces)
-        arrays["event_ids"] = pa.concat_arrays([*ids])
+    labels, ids = _labels_and_ids(pieces)
+    if not np.isnan(labels).all():
+        arrays["labels"] = labels
+    if ids.null_count < len(ids):
+        arrays["event_ids"] = ids
     return replace(pieces[-1], **arrays, order=None)
+
+
+def _labels_and_ids(parts: Sequence[Rows | Dataset]) -> tuple[np.ndarray, pa.Array]:
+    labels = [np.full(len(p), np.nan) if p.labels is None else p.labels for p in parts]
+    ids = [pa.nulls(len(p), TEXT) if p.event_ids is None else p.event_ids for p in parts]
+    return np.concatenate(labels, dtype=np.float32), pa.concat_arrays(ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ class Ranking:
         nodes = np.concatenate([sources, candidates])
         embeddings = scorer.embeddings(nodes, np.full(len(nodes), time))
         self._decoder, self._nodes = scorer.model.decoder, (sources, candidates)
+        self._replay, self._time = scorer.replay, time
         self._sources = self._decoder.source(embeddings[: len(sources)])
         self._candidates = self._decoder.candidate(embeddings[len(sources) :])
 
@@ -42,7 +44,7 @@ class Ranking:
         sources, candidates = self._nodes
         block = max(_PAIRS_IN_BLOCK // len(candidates), 1)
         for first in range(0, len(sources), block):
-            logits = self._logits(self._sources[first : first + block]).cpu()
+            logits = self._logits(first, min(first + block, len(sources))).cpu()
             if len(excluded):
                 keys = pair_keys(sources[first : first + block, None], candidates)
                 found = excluded.take(np.searchsorted(excluded, keys), mode="clip") == keys
@@ -53,11 +55,18 @@ class Ranking:
             yield Ranked(first + source, rank + 1, chosen.numpy()[source, rank], scores)
 
     @torch.no_grad()
-    def _logits(self, sources: Tensor) -> Tensor:
-        pieces = self._candidates.split(_PAIRS_IN_CACHE)
-        return torch.cat(
-            [
-                torch.cat([self._decoder.join(few[:, None], piece) for piece in pieces], 1)
-                for few in sources.split(max(_PAIRS_IN_CACHE // len(self._candidates), 1))
-            ]
-        )
+    def _logits(self, first: int, end: int) -> Tensor:
+        sources, candidates = self._nodes
+        logits = self._sources.new_empty(end - first, len(candidates))
+        few = max(_PAIRS_IN_CACHE // len(candidates), 1)
+        for row, column in product(
+            range(first, end, few), range(0, len(candidates), _PAIRS_IN_CACHE)
+        ):
+            rows, columns = slice(row, min(row + few, end)), slice(column, column + _PAIRS_IN_CACHE)
+            nodes = np.column_stack(
+                [sources[rows], np.tile(candidates[columns], (rows.stop - row, 1))]
+            )
+            history = self._replay.history(nodes, np.full(len(nodes), self._time))
+            halves = self._sources[rows, None], self._candidates[columns]
+            logits[row - first : rows.stop - first, columns] = self._decoder.join(*halves, history)
+        return logits

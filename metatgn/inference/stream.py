@@ -7,21 +7,26 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from metatgn.classification import Head
+from metatgn.classification.head import head_inputs
 from metatgn.config import Device
-from metatgn.data import Source, read_rows
+from metatgn.data import Rows, Source, read_rows
 from metatgn.errors import InputError, StorageError
 from metatgn.evaluation.negatives import pair_keys
+from metatgn.evaluation.timeline import Snapshot, Timeline
 from metatgn.inference.answer import Answer
 from metatgn.inference.intake import Added, Intake, check_jumps
 from metatgn.inference.ranking import Ranking
-from metatgn.inference.timeline import Snapshot, Timeline
-from metatgn.run import MEMORY, Run, RunLike, read_tensors, run_folder, write_tensors
+from metatgn.run import HEAD, MEMORY, Run, RunLike, read_tensors, run_folder, write_tensors
 from metatgn.storage import Contents
 
 Time = str | float | date
 Ids = Iterable[str | int] | str | int
 
+ROWS_IN_MEMORY = 2**22
+"""A longer list of recommendations is computed as it is read."""
 _PAIRS_AT_ONCE = 2**16
 
 
@@ -35,13 +40,12 @@ class Stream:
     def __init__(self, run: Run, contents: Contents) -> None:
         """Use `Stream.open`."""
         self.run, self._files = run, contents.files
-        self._added, self._timeline = Added(run.task, contents), Timeline(run)
-        if len(added := self._added.stored):
-            self._timeline.append(
-                added.src, added.dst, added.time, added.features, len(added.nodes)
-            )
+        self.added, self.timeline = Added(run.task, contents), Timeline(run.model, run.task)
+        if len(added := self.added.stored):
+            self.timeline.append(added.src, added.dst, added.time, added.features, len(added.nodes))
         if MEMORY in contents:
-            self._timeline.snapshot = Snapshot(**read_tensors(contents, MEMORY))
+            self.timeline.snapshot = Snapshot(**read_tensors(contents, MEMORY))
+        self.head = Head.from_state(read_tensors(contents, HEAD)) if HEAD in contents else None
 
     @classmethod
     def open(cls, run: RunLike, device: Device = "auto") -> "Stream":
@@ -49,17 +53,13 @@ class Stream:
 
     def score(self, pairs: Source, **reading: Any) -> Answer:
         """The table of `src`, `dst` and `time`, in its own order, with a `score` for each row."""
-        added = self._added
-        rows = read_rows(pairs, added.schema, added.nodes, features=False, **reading)
-        order, scores = np.argsort(rows.time, kind="stable"), np.empty(len(rows))
-        src, dst = (np.minimum(end, len(added.nodes)) for end in (rows.src, rows.dst))
-        for first in range(0, len(rows), _PAIRS_AT_ONCE):
-            block = order[first : first + _PAIRS_AT_ONCE]
-            scorer = self._timeline.scorer(rows.time[block])
-            scores[block] = scorer(src[block], dst[block, None], rows.time[block])[:, 0]
-        names = [f"input_{name}" if name == "score" else name for name in rows.table.column_names]
-        table = rows.table.rename_columns(names).append_column("score", pa.array(scores))
-        return Answer(lambda: [table], len(rows.nodes) - len(added.nodes))
+        return self._scored(self._read(pairs, False, reading), labelled=False)
+
+    def label(self, events: Source, **reading: Any) -> Answer:
+        """Like `score`, for whole events with their features, and with a `label_score` too."""
+        if self.head is None:
+            raise InputError("This run has no head yet. Train one with classify.")
+        return self._scored(self._read(events, True, reading), labelled=True)
 
     def recommend(
         self,
@@ -77,17 +77,24 @@ class Stream:
         """
         if top < 1:
             raise InputError(f"--top must be at least 1, not {top}.")
-        timeline, time = self._timeline, self._time(at)
+        timeline, time = self.timeline, self._time(at)
         src, src_ids = self._nodes(sources, "src", time)
         dst, dst_ids = self._nodes(candidates, "dst", time)
-        ranking = Ranking(timeline.scorer(np.array([time])), src, dst, time)
+        scorer = timeline.scorer(np.array([time]))
+        ranking = Ranking(scorer, src, dst, time)
+        moment = timeline.size, scorer.replay.planner.horizon
         seen = np.empty(0, np.int64)
         if exclude_seen:
             before = timeline["src"][: timeline.count_before(time)]
             events = np.flatnonzero(np.isin(before, src))
             seen = np.sort(pair_keys(timeline["src"][events], timeline["dst"][events]))
 
+        def check_moment() -> None:
+            if moment != (timeline.size, scorer.replay.planner.horizon):
+                raise InputError("The stream has moved on. Read so long an answer before that.")
+
         def pieces() -> Iterator[pa.Table]:
+            check_moment()
             for best in ranking.best(top, seen):
                 columns = (
                     src_ids.take(best.source),
@@ -96,14 +103,21 @@ class Stream:
                     best.score,
                 )
                 yield pa.table(list(columns), names=["src", "rank", "dst", "score"])
+                check_moment()
 
-        return Answer(pieces, int((src == timeline.nodes).sum() + (dst == timeline.nodes).sum()))
+        unknown = int((src == timeline.nodes).sum() + (dst == timeline.nodes).sum())
+        if len(src) * min(top, len(dst)) > ROWS_IN_MEMORY:
+            return Answer(pieces, unknown)
+        tables = [*pieces()]
+        return Answer(lambda: tables, unknown)
 
     def embed(self, *, at: Time | None = None) -> Answer:
         """Each node's `id` and vector, `e0` onward. In two id spaces, `side` says which is its."""
-        nodes, time = self._added.nodes, self._time(at)
+        nodes, time = self.added.nodes, self._time(at)
         numbers, times = np.arange(len(nodes)), np.full(len(nodes), time)
-        vectors = self._timeline.scorer(times).embeddings(numbers, times).cpu().numpy()
+        vectors = self.timeline.scorer(times).embeddings(numbers, times).cpu().numpy()
+        if not vectors.size:
+            raise InputError(f"The model {self.run.config.model} has no embeddings.")
         columns = {"id": nodes.ids(numbers)}
         if nodes.bipartite:
             columns["side"] = pa.array(["src", "dst"]).take(nodes.is_destination.astype(np.int8))
@@ -117,9 +131,8 @@ class Stream:
 
         With `skip_retry`, so is a whole table without event ids that was taken in before.
         """
-        added, timeline = self._added, self._timeline
-        rows = read_rows(events, added.schema, added.nodes, features=True, **reading)
-        rows = replace(rows, features=self.run.task.edge_encoder.encode(rows.features))
+        added, timeline = self.added, self.timeline
+        rows = self._read(events, True, reading)
         if not allow_jump:
             check_jumps(rows, timeline["time"])
         new = added.unknown(rows)
@@ -147,19 +160,46 @@ class Stream:
 
     def write(self, contents: Contents) -> None:
         """The part of `save` for a caller that already holds the folder."""
-        self._added.write(contents)
-        write_tensors(contents, MEMORY, vars(self._timeline.take_snapshot()))
+        self.added.write(contents)
+        write_tensors(contents, MEMORY, vars(self.timeline.take_snapshot()))
+
+    def _read(self, source: Source, features: bool, reading: dict[str, Any]) -> Rows:
+        rows = read_rows(source, self.added.schema, self.added.nodes, features=features, **reading)
+        if not features:
+            return rows
+        return replace(rows, features=self.run.task.edge_encoder.encode(rows.features))
+
+    def _scored(self, rows: Rows, labelled: bool) -> Answer:
+        order, scores = np.argsort(rows.time, kind="stable"), np.empty((1 + labelled, len(rows)))
+        ends = np.minimum(np.column_stack([rows.src, rows.dst]), self.timeline.nodes)
+        blocks = np.split(order, range(_PAIRS_AT_ONCE, len(rows), _PAIRS_AT_ONCE))
+        for block in blocks:
+            time = rows.time[block]
+            scores[0, block] = self.timeline.scorer(time)(ends[block, 0], ends[block, 1:], time)[
+                :, 0
+            ]
+        if labelled and self.head:
+            for block in blocks:
+                time, features = rows.time[block], torch.from_numpy(rows.features[block])
+                scorer, source_only = self.timeline.scorer(time), bool(self.head.source_only)
+                scores[1, block] = self.head.scores(
+                    head_inputs(scorer, ends[block], time, features, source_only)
+                )
+        added = ["score", "label_score"][: len(scores)]
+        kept = [f"input_{name}" if name in added else name for name in rows.table.column_names]
+        table = pa.table([*rows.table.columns, *scores], names=kept + added)
+        return Answer(lambda: [table], len(rows.nodes) - self.timeline.nodes)
 
     def _time(self, at: Time | None) -> int | float:
-        return self._timeline.present if at is None else self._added.schema.parse_time(at)
+        return self.timeline.present if at is None else self.added.schema.parse_time(at)
 
     def _nodes(
         self, ids: Ids | None, side: Literal["src", "dst"], time: float
     ) -> tuple[np.ndarray, pa.Array]:
         """Distinct nodes, by number and by id."""
-        nodes = self._added.nodes
+        nodes = self.added.nodes
         if ids is None:
-            numbers = self._timeline.seen(side, time)
+            numbers = self.timeline.seen(side, time)
             if not len(numbers):
                 raise InputError("No event comes before that time. Pass a later --at.")
         else:
@@ -167,4 +207,4 @@ class Stream:
             if not len(numbers):
                 raise InputError("The list of ids is empty.")
             numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
-        return np.minimum(numbers, self._timeline.nodes), nodes.ids(numbers)
+        return np.minimum(numbers, self.timeline.nodes), nodes.ids(numbers)

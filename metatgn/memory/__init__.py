@@ -1,8 +1,8 @@
 """The memory tower: plans, the kernels that execute them, and the replay that joins the two."""
 
 from metatgn.memory.features import EventFeatures
-from metatgn.memory.plan import Plan
-from metatgn.memory.replay import Replay, Step
+from metatgn.memory.plan import NeighborLists, Plan
+from metatgn.memory.replay import Reading, Replay, Step
 from metatgn.memory.tower import CELLS, Tower
 
-__all__ = ["CELLS", "EventFeatures", "Plan", "Replay", "Step", "Tower"]
+__all__ = ["CELLS", "EventFeatures", "NeighborLists", "Plan", "Reading", "Replay", "Step", "Tower"]

@@ -25,7 +25,7 @@ def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(torch.ops.metatgn, name).default
 
 
-def _launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
+def launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
     """Run a kernel on the device of its last argument, which is one of its outputs."""
     passed = {
         name: to_dlpack(value) if isinstance(value, Tensor) else value
@@ -38,15 +38,51 @@ def _launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
         return kernel(device=device, stream=torch.cuda.current_stream().cuda_stream, **passed)
 
 
-def _tower_outputs(
-    loaded: Tensor, frequencies: Tensor, weight_hh: Tensor, gaps: Tensor, reader_offsets: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+def encode(gaps: Tensor, frequencies: Tensor) -> Tensor:
+    """cos(2 pi * gap * frequency) for each pair, in single precision however large the gap."""
+    encoded = gaps.new_empty(gaps.shape[0], frequencies.shape[0], dtype=torch.float32)
+    launch(_core.encode, gaps=gaps, frequencies=frequencies, encoded=encoded)
+    return encoded
+
+
+def saved_gates(weight_hh: Tensor, reader_offsets: Tensor) -> Tensor:
+    """Room for what the cell keeps of each live update for its backward pass."""
     gates, dim = weight_hh.shape
-    return (
-        loaded.new_empty(loaded.shape[0] + gaps.shape[0], dim),
-        loaded.new_empty(reader_offsets.shape[0] - 1, dim if gates == dim else 4 * dim),
-        loaded.new_empty(gaps.shape[0], frequencies.shape[0]),
-    )
+    return weight_hh.new_empty(reader_offsets.shape[0] - 1, dim if gates == dim else 4 * dim)
+
+
+def input_gates(
+    features: Tensor, encoded: Tensor, weight_ih: Tensor, bias_ih: Tensor
+) -> dict[str, Tensor]:
+    """The shares of the gates that do not depend on any state."""
+    widths = features.shape[1], encoded.shape[1]
+    feature_weight, gap_weight = weight_ih[:, -sum(widths) :].split_with_sizes(widths, 1)
+    return {
+        "gap_gates": torch.addmm(bias_ih, encoded, gap_weight.T),
+        "event_gates": (features if features.shape[1] else features[:0]) @ feature_weight.T,
+    }
+
+
+def cell_gradients(
+    d_input: Tensor,
+    d_hidden: Tensor,
+    own: Tensor,
+    other: Tensor,
+    features: Tensor,
+    event: Tensor,
+    encoded: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Of a cell's two weights and two biases, from those of the live updates' gates."""
+    live = d_input.shape[0]
+    message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
+    return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)
+
+
+def _tower_outputs(
+    loaded: Tensor, weight_hh: Tensor, gaps: Tensor, reader_offsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    rows = loaded.new_empty(loaded.shape[0] + gaps.shape[0], weight_hh.shape[1])
+    return rows, saved_gates(weight_hh, reader_offsets)
 
 
 @_operation
@@ -72,18 +108,15 @@ def tower(
     Returns all rows of the step, and two tensors for the backward pass. Gradient reaches the
     weights from the live rows.
     """
-    rows, saved, encoded = _tower_outputs(loaded, frequencies, weight_hh, gaps, reader_offsets)
+    rows, saved = _tower_outputs(loaded, weight_hh, gaps, reader_offsets)
     rows[: loaded.shape[0]] = loaded
-    _launch(_core.encode, gaps=gaps, frequencies=frequencies, encoded=encoded)
-    widths = [loaded.shape[1], features.shape[1], frequencies.shape[0]]
-    other_weight, feature_weight, gap_weight = weight_ih.split_with_sizes(widths, 1)
-    _launch(
+    encoded = encode(gaps, frequencies)
+    launch(
         _core.tower_forward,
         own_weight=weight_hh,
-        other_weight=other_weight,
+        other_weight=weight_ih[:, : -features.shape[1] - encoded.shape[1]],
         own_bias=bias_hh,
-        gap_gates=torch.addmm(bias_ih, encoded, gap_weight.T),
-        event_gates=(features if features.shape[1] else features[:0]) @ feature_weight.T,
+        **input_gates(features, encoded, weight_ih, bias_ih),
         inputs=inputs,
         event=event,
         order=order,
@@ -111,7 +144,7 @@ def tower_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     live, (gates, dim) = saved.shape[0], weight_hh.shape
     d_input, d_hidden = rows.new_empty(live, gates), rows.new_empty(live, gates)
-    _launch(
+    launch(
         _core.tower_backward,
         own_weight=weight_hh,
         other_weight=weight_ih[:, :dim],
@@ -120,15 +153,14 @@ def tower_backward(
         saved=saved,
         d_rows=d_rows.contiguous(),
         live_waves=live_waves,
-        reader_offsets=reader_offsets,
-        reader_positions=reader_positions,
+        update_reader_offsets=reader_offsets,
+        update_reader_positions=reader_positions,
         d_input=d_input,
         d_hidden=d_hidden,
         d_inputs=rows.new_empty(2 * live, dim),
     )
     own, other = rows.index_select(0, inputs[:live].flatten()).view(live, 2, dim).unbind(1)
-    message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
-    return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)
+    return cell_gradients(d_input, d_hidden, own, other, features, event, encoded)
 
 
 def _save_tower(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
@@ -164,7 +196,7 @@ def attention(
     context, weights = _attention_outputs(query, neighbor_rows)
     neighborhood = (states, features, frequencies, neighbor_rows, neighbor_events, neighbor_ages)
     arguments = _attention_arguments(query, *neighborhood, dropout, weights)
-    _launch(_core.attention_forward, **arguments, context=context.flatten(0, 1))
+    launch(_core.attention_forward, **arguments, context=context.flatten(0, 1))
     return context, weights
 
 
@@ -200,12 +232,12 @@ def attention_backward(
     d_query, d_scores = _attention_outputs(query, neighbor_rows)
     d_states = states.new_empty(states.shape)
     neighborhood = (states, features, frequencies, neighbor_rows, neighbor_events, neighbor_ages)
-    _launch(
+    launch(
         _core.attention_backward,
         **_attention_arguments(query, *neighborhood, dropout, weights),
         d_context=d_context.contiguous().flatten(0, 1),
-        reader_offsets=reader_offsets,
-        reader_positions=reader_positions,
+        neighbor_reader_offsets=reader_offsets,
+        neighbor_reader_positions=reader_positions,
         constant_rows=constant_rows,
         d_query=d_query.flatten(0, 1),
         d_states=d_states,
@@ -254,7 +286,10 @@ torch.library.register_autograd(
 
 # The shapes of the results, for tracing and for torch.library.opcheck.
 _SHAPES: dict[str, Callable[..., tuple[Tensor, ...]]] = {
-    "tower": lambda *a: _tower_outputs(a[0], a[2], a[4], a[9], a[13]),
+    "tower": lambda *a: (
+        *_tower_outputs(a[0], a[4], a[9], a[13]),
+        a[0].new_empty(len(a[9]), len(a[2])),
+    ),
     "tower_backward": lambda *a: tuple(map(torch.empty_like, (*a[5:7], a[6][:, 0], a[6][:, 0]))),
     "attention": lambda *a: _attention_outputs(a[0], a[4]),
     "attention_backward": lambda *a: (a[2].new_empty(a[2].shape), a[3].new_empty(a[3].shape)),

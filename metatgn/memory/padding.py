@@ -45,8 +45,18 @@ class _Rule(NamedTuple):
     by_row: bool = False
 
 
-def _rules(capacity: Capacity, neighbors: int) -> dict[str, _Rule]:
+def _rules(plan: Plan, capacity: Capacity) -> dict[str, _Rule]:
     predictions, queries, updates, loads = capacity
+
+    def lists(prefix: str, count: int, width: int) -> dict[str, _Rule]:
+        return {
+            f"{prefix}rows": _Rule(count, -1, holds_rows=True),
+            f"{prefix}events": _Rule(count),
+            f"{prefix}ages": _Rule(count),
+            f"{prefix}reader_offsets": _Rule(loads + updates + 1, "last", by_row=True),
+            f"{prefix}reader_positions": _Rule(count * width),
+        }
+
     return {
         "loads": _Rule(loads, by_row=True),
         "row_nodes": _Rule(loads + updates, by_row=True),
@@ -64,18 +74,17 @@ def _rules(capacity: Capacity, neighbors: int) -> dict[str, _Rule]:
         "update_reader_positions": _Rule(2 * updates),
         "query_nodes": _Rule(predictions, -1),
         "query_rows": _Rule(predictions, holds_rows=True),
-        "neighbor_rows": _Rule(queries, -1, holds_rows=True),
-        "neighbor_events": _Rule(queries),
-        "neighbor_ages": _Rule(queries),
-        "neighbor_reader_offsets": _Rule(loads + updates + 1, "last", by_row=True),
-        "neighbor_reader_positions": _Rule(queries * neighbors),
+        "query_ages": _Rule(predictions),
+        "history": _Rule(predictions),
+        **lists("neighbor_", queries, plan.neighbor_rows.shape[1]),
+        **lists("update_neighbor_", updates, plan.update_neighbor_rows.shape[1]),
     }
 
 
 def pad(plan: Plan, capacity: Capacity) -> Plan:
     """A plan with the same results, whose shapes and counts depend on `capacity` alone."""
     shift = capacity.loads - plan.loads.shape[0]
-    rules = _rules(capacity, plan.neighbor_rows.shape[1])
+    rules = _rules(plan, capacity)
     members: dict[str, object] = {"update_events": capacity.updates}
     for name in Plan._fields:
         if name not in members:

@@ -7,6 +7,14 @@ import torch
 from torch import Tensor
 
 
+class NeighborLists(NamedTuple):
+    rows: Tensor
+    events: Tensor
+    ages: Tensor
+    reader_offsets: Tensor
+    reader_positions: Tensor
+
+
 class Plan(NamedTuple):
     loads: Tensor
     row_nodes: Tensor
@@ -24,14 +32,21 @@ class Plan(NamedTuple):
     live_waves: Tensor
     update_reader_offsets: Tensor
     update_reader_positions: Tensor
+    update_neighbor_rows: Tensor
+    update_neighbor_events: Tensor
+    update_neighbor_ages: Tensor
+    update_neighbor_reader_offsets: Tensor
+    update_neighbor_reader_positions: Tensor
 
     query_nodes: Tensor
     query_rows: Tensor
+    query_ages: Tensor
     neighbor_rows: Tensor
     neighbor_events: Tensor
     neighbor_ages: Tensor
     neighbor_reader_offsets: Tensor
     neighbor_reader_positions: Tensor
+    history: Tensor
 
     @classmethod
     def from_arrays(cls, members: dict[str, Any]) -> "Plan":
@@ -43,3 +58,14 @@ class Plan(NamedTuple):
     @property
     def predictions(self) -> int:
         return self.query_rows.shape[0]
+
+    @property
+    def neighbors(self) -> NeighborLists:
+        return self._lists("neighbor_")
+
+    @property
+    def update_neighbors(self) -> NeighborLists:
+        return self._lists("update_neighbor_")
+
+    def _lists(self, prefix: str) -> NeighborLists:
+        return NeighborLists._make(getattr(self, prefix + name) for name in NeighborLists._fields)

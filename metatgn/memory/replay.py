@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -16,6 +17,10 @@ from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import Plan
 from metatgn.memory.tower import Tower
 from metatgn.memory.upload import Parcel, Uploader
+
+Reading = Literal["queries", "updates", "two hops"]
+"""Who reads neighbours: a query, the other end of an update, or a query and its neighbours too."""
+Audience = Literal["memory", "neighbors", "history"]
 
 MAX_COPIES = 2048
 """The most copies in one step, unless its batch calls for more. Older ones run without gradient."""
@@ -56,6 +61,8 @@ class Replay:
         augmentation: Augmentation = PLAIN,
         *,
         neighbors: int = 0,
+        reading: Reading = "queries",
+        history: bool = False,
         train_batch: int = 0,
         batched: int = 0,
     ) -> None:
@@ -65,9 +72,11 @@ class Replay:
             period=augmentation.period,
             cross_level=augmentation.cross_level,
             neighbors=neighbors,
-            group=batched * augmentation.levels or 1,
+            reading=reading,
+            batch=batched,
             max_copies=max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels),
             gradient=train_batch > 0,
+            history=clock.decay_scales if history else None,
         )
         self.planner.grow(nodes)
         self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)
@@ -81,9 +90,17 @@ class Replay:
             spare = self.table.new_zeros(missing + len(self.table) // 8, self.tower.dim)
             self.table = torch.cat([self.table, spare])
 
-    def feed(self, feed: Feed, *, memory: bool = True, neighbors: bool = True) -> None:
+    def feed(self, feed: Feed, *only: Audience) -> None:
         """Queue copies. Each takes effect just before the first prediction after its release."""
-        self.planner.feed(**vars(feed), memory=memory, neighbors=neighbors)
+        told: dict[str, Any] = {name: name in only or not only for name in get_args(Audience)}
+        told["memory"] &= self.tower.cell is not None
+        self.planner.feed(**vars(feed), **told)
+
+    def history(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+        """The history features that `plans` would give for these predictions, and nothing else."""
+        nodes = np.ascontiguousarray(nodes, np.int32)
+        features = self.planner.describe(nodes, self.clock.ticks(time), self.clock.stamps(time))
+        return torch.from_numpy(features).to(self.table.device)
 
     def plans(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Plan]:
         """Plan a prediction for each row of `nodes`, in time order. Execute each plan in turn.

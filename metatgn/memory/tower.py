@@ -7,51 +7,54 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metatgn.memory import ops
+from metatgn.memory import ops, reference
 from metatgn.memory.plan import Plan
-from metatgn.memory.reference import encode
+from metatgn.memory.summary import Summary
 from metatgn.registry import Registry
 
-CELLS: Registry[Callable[[int, int], nn.Module]] = Registry(
-    "cell", "metatgn.cells", {"gru": nn.GRUCell, "rnn": nn.RNNCell}
-)
-"""Each is built as `cell(message_width, dim)` and called as `cell(message, state)`."""
+Cell = Callable[[int, int], nn.Module]
+"""Built as `cell(message_width, dim)`, and then called as `cell(message, state)`."""
+
+CELLS: Registry[Cell] = Registry("cell", "metatgn.cells", {"gru": nn.GRUCell, "rnn": nn.RNNCell})
 
 
 class Tower(nn.Module):
     """A cell that updates a node's state from [other end's state, event features, encoded gap].
 
     `nn.GRUCell` and the tanh `nn.RNNCell` run in the fused kernel. Any other cell runs wave by
-    wave in plain torch.
+    wave in plain torch. With no cell, all states stay zero. With `heads`, the other end adds to its
+    state an attention summary of its neighbours.
     """
 
     frequencies: Tensor
 
     def __init__(
-        self,
-        cell: Callable[[int, int], nn.Module],
-        dim: int,
-        features: int,
-        frequencies: np.ndarray,
+        self, cell: Cell | None, dim: int, features: int, frequencies: np.ndarray, heads: int = 0
     ) -> None:
         super().__init__()
         self.dim = dim
         self.message_width = dim + features + len(frequencies)
-        self.cell = cell(self.message_width, dim)
+        self.cell = cell(self.message_width, dim) if cell else None
+        self.summary = Summary(dim, self.message_width, heads) if heads else None
         self.register_buffer("frequencies", torch.tensor(frequencies, dtype=torch.float64))
 
     @property
     def fused(self) -> bool:
         cell = self.cell
-        known = type(cell) is nn.GRUCell or (
-            type(cell) is nn.RNNCell and cell.nonlinearity == "tanh"
-        )
-        return known and cell.bias is True
+        if cell is None:
+            return True
+        tanh = type(cell) is nn.RNNCell and cell.nonlinearity == "tanh"
+        has_kernel = self.summary is None or self.frequencies.is_cpu
+        return (tanh or type(cell) is nn.GRUCell) and cell.bias is True and has_kernel
 
     def forward(self, loaded: Tensor, features: Tensor, plan: Plan) -> Tensor:
-        """All rows of a step: the `loaded` ones, then one for each update."""
+        """All rows of a step: the `loaded` ones, one for each update, then any messages."""
+        if self.cell is None:
+            return nn.functional.pad(loaded, (0, 0, 0, plan.gaps.shape[0]))
         if not self.fused:
-            return self._wave_by_wave(loaded, features, plan)
+            return self._wave_by_wave(self.cell, loaded, features, plan)
+        if self.summary is not None:
+            return self.summary.fused(self.cell, loaded, features, self.frequencies, plan)
         rows, _, _ = ops.tower(
             loaded,
             features[: plan.update_events],
@@ -71,12 +74,26 @@ class Tower(nn.Module):
         )
         return rows
 
-    def _wave_by_wave(self, loaded: Tensor, features: Tensor, plan: Plan) -> Tensor:
-        rows = torch.cat([loaded, loaded.new_zeros(len(plan.gaps), self.dim)])
-        details = torch.cat([features[plan.update_event], encode(plan.gaps, self.frequencies)], 1)
+    def _wave_by_wave(
+        self, cell: nn.Module, loaded: Tensor, features: Tensor, plan: Plan
+    ) -> Tensor:
+        rows = nn.functional.pad(loaded, (0, 0, 0, len(plan.gaps)))
+        details = torch.cat(
+            [features[plan.update_event], reference.encode(plan.gaps, self.frequencies)], 1
+        )
+        lists, messages = plan.update_neighbors, loaded.new_empty(len(plan.gaps), self.dim)
+        if self.summary is not None:
+            # All of each neighbour but its state is known before the first wave.
+            known = reference.neighbors(rows[:, :0], features, self.frequencies, *lists[:3])
         for first, end in pairwise(plan.waves.tolist()):
             updates = plan.order[first:end].long()
-            own, other = plan.update_inputs[updates].unbind(1)
-            message = torch.cat([ops.gather(rows, other), details[updates]], 1)
-            rows.index_copy_(0, len(loaded) + updates, self.cell(message, ops.gather(rows, own)))
-        return rows
+            own, other = (ops.gather(rows, side) for side in plan.update_inputs[updates].unbind(1))
+            if self.summary is not None:
+                read = lists.rows[updates]
+                states = ops.gather(rows, read.clamp(min=0).flatten()).unflatten(0, read.shape)
+                other = self.summary(other, torch.cat([states, known[updates]], 2), read >= 0)
+                messages.index_copy_(0, updates, other.detach())
+            rows.index_copy_(
+                0, len(loaded) + updates, cell(torch.cat([other, details[updates]], 1), own)
+            )
+        return rows if self.summary is None else torch.cat([rows, messages])

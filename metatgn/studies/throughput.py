@@ -64,11 +64,11 @@ def bench(
 ) -> Throughput:
     """Time one whole epoch of each method, and refeed on prefixes of up to `refeed_events`.
 
-    `options` are those of `train`, less the tower's.
+    `options` are those of `train`, less the tower's. As in the paper, history features are off.
     """
     if refeed_events < 8:
         raise InputError(f"--refeed-events must be at least 8, not {refeed_events}.")
-    config = Config.of(**options)
+    config = Config.of(history=options.pop("history", False), **options)
     task = Task.make(dataset_or_default(dataset), config)
     check_memory(config, task)
     with torch_threads(config.threads):

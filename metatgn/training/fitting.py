@@ -12,7 +12,7 @@ from metatgn.augmentation import STRATEGIES
 from metatgn.config import Config
 from metatgn.devices import choose_device
 from metatgn.evaluation import Exam
-from metatgn.models import build_model
+from metatgn.models import MODELS, build_model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
 from metatgn.training.budget import check_memory
@@ -33,15 +33,15 @@ class Fit:
     """A model in training. Iterate `epochs()`, then `finish()` puts the best weights back."""
 
     def __init__(self, config: Config, task: Task) -> None:
+        self.config = config = MODELS[config.model].settle(config)
         for name in config.augmentation.strategies:
             STRATEGIES[name]
         check_memory(config, task)
-        self.config, self.task = config, task
-        self.model = build_model(config, task).to(choose_device(config.device))
+        self.task, self.model = task, build_model(config, task).to(choose_device(config.device))
         self.log: list[dict[str, float]] = []
-        self.best_weights: dict[str, Tensor] = {}
+        self.best_weights = self.model.state_dict()
         self._validation = Exam.of(task, config.protocol, "val")
-        self._trainer = Trainer(self.model, task)
+        self._trainer = Trainer(self.model, task) if [*self.model.parameters()] else None
 
     @property
     def best_epoch(self) -> int:
@@ -51,8 +51,12 @@ class Fit:
     def epochs(self, progress: Progress = silent) -> Iterator[dict[str, float]]:
         """Train until patience or epochs run out. Yields each epoch's entry in the log."""
         config, exam = self.config, self._validation
+        if self._trainer is None:
+            return
         while (done := len(self.log)) < config.epochs and done - self.best_epoch < config.patience:
             started = time.perf_counter()
+            if not done:
+                self.model.embedding.pretrain(self.task, config.seed)
             loss = self._trainer.epoch(done + 1, progress)
             trained = time.perf_counter()
             metrics = exam.score(exam.scorer(self.model), progress).metrics(config.protocol)
@@ -78,7 +82,8 @@ class Fit:
     def checkpoint(self) -> dict[str, Tensor]:
         """The latest weights and Adam's state. Random streams follow from the epoch's number."""
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
-        for index, state in self._trainer.optimizer.state_dict()["state"].items():
+        adam = self._trainer.optimizer.state_dict()["state"] if self._trainer else {}
+        for index, state in adam.items():
             tensors |= {f"{index}/{key}": value for key, value in state.items()}
         return tensors
 
@@ -88,6 +93,7 @@ class Fit:
             group, key = name.split("/")
             groups[group][key] = tensor
         self.model.load_state_dict(groups.pop("model"))
-        optimizer = self._trainer.optimizer
-        state = {int(index): state for index, state in groups.items()}
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        if self._trainer:
+            optimizer = self._trainer.optimizer
+            state = {int(index): state for index, state in groups.items()}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -15,7 +15,7 @@ from metatgn.errors import InputError, StorageError
 from metatgn.evaluation import evaluate_model
 from metatgn.inference import Stream
 from metatgn.progress import Progress, silent
-from metatgn.run import MEMORY, WEIGHTS, Run, RunLike, run_folder, write_tensors
+from metatgn.run import HEAD, MEMORY, WEIGHTS, Run, RunLike, run_folder, write_tensors
 from metatgn.storage import MANIFEST, Folder, home, replacing
 from metatgn.task import DatasetLike, dataset_or_default
 from metatgn.training import starts
@@ -34,7 +34,7 @@ def train(
     on_epoch: Callable[[dict[str, float]], None] | None = None,
     **options: Any,
 ) -> Run:
-    """Train, validate after each epoch, and test the best. `options` are the fields of `Config`.
+    """Train, validate after each epoch, and test the best. `options` are those of `Config.of`.
 
     With no `dataset`, the one prepared last, or else "demo". With `resume`, the run in `out`, or
     else the latest unfinished one, goes on from its last epoch. With `init`, training starts from
@@ -78,17 +78,20 @@ def train(
                 _store_epoch(folder, fit)
                 if on_epoch:
                     on_epoch(entry)
+            if not (fit.log or resume):  # a model with nothing to learn
+                _store_epoch(folder, fit)
             return _store_end(folder, fit, progress)
 
 
 def _store_epoch(folder: Folder, fit: Fit) -> None:
-    first = len(fit.log) == 1
+    first = len(fit.log) <= 1
     with folder.commit(fresh=first) as contents:
         if first:
             fit.task.write(contents)
         if fit.best_epoch == len(fit.log):
             write_tensors(contents, WEIGHTS, fit.best_weights)
-            contents.files.pop(MEMORY, None)
+            for outdated in MEMORY, HEAD:
+                contents.files.pop(outdated, None)
         write_tensors(contents, starts.CHECKPOINT, fit.checkpoint())
         contents.meta |= {
             "config": asdict(fit.config),

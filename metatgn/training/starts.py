@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from metatgn.config import Config, flag
+from metatgn.config import PRESETS, Config, flag
 from metatgn.data import Dataset
 from metatgn.errors import InputError
 from metatgn.run import WEIGHTS, Run, read_tensors
@@ -13,7 +13,7 @@ from metatgn.training.fitting import Fit
 
 CHECKPOINT = "checkpoint.safetensors"
 
-_SHAPE = ("model", "cell", "dim", "heads")
+_SHAPE = ("model", "cell", "dim", "heads", "history")
 _FREE_ON_RESUME = ("epochs", "patience", "device", "threads")
 
 
@@ -26,6 +26,8 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run) -> Fit
     """The weights come with the shape and the feature encodings that give them their meaning."""
     config = Config.of(**{name: getattr(earlier.config, name) for name in _SHAPE} | options)
     _check_unchanged(earlier.config, config, _SHAPE, "--init")
+    if not earlier.model.backbone.inductive:
+        raise InputError(f"--init does not apply to {config.model}, whose vectors fit one dataset.")
     old, task, schema = earlier.task, Task.make(dataset, config), dataset.schema
     task = replace(
         task,
@@ -50,8 +52,9 @@ def from_checkpoint(contents: Contents, dataset: str | None, options: dict[str, 
     stored, task = Config.of(**contents.meta["config"]), Task.read(contents)
     if dataset not in (None, task.dataset.name):
         raise InputError(f"{contents.root} was trained on {task.dataset.name}, not on {dataset}.")
-    config = Config.of(**asdict(stored) | options)
-    fixed = [name for name in options if name not in _FREE_ON_RESUME]
+    given = PRESETS.get(options.get("preset", ""), {}) | options
+    config = Config.of(**asdict(stored) | given)
+    fixed = [name for name in given if name not in ("preset", *_FREE_ON_RESUME)]
     _check_unchanged(stored, config, fixed, "--resume")
     fit = Fit(config, task)
     fit.restore(read_tensors(contents, CHECKPOINT))

@@ -16,16 +16,8 @@ from metatgn.memory import EventFeatures, Plan, Step
 from metatgn.memory.capture import captured
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
+from metatgn.seeding import seeded
 from metatgn.task import Task
-
-
-@contextmanager
-def seeded(*seeds: int) -> Iterator[None]:
-    """Seed torch for a block, and leave the caller's random state as it was."""
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
-        torch.manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
-        yield
 
 
 @contextmanager
@@ -68,7 +60,10 @@ class Trainer:
         config, task = self.config, self.task
         nodes, augmentation = len(task.dataset.nodes), config.augmentation
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
-        replay.feed(augmented_feed(self.clean, augmentation, config.seed, number))
+        replay.feed(
+            augmented_feed(self.clean, augmentation, config.seed, number), "memory", "neighbors"
+        )
+        replay.feed(self.clean, "history")
         total, done = replay.table.new_zeros((), dtype=torch.float64), 0
 
         def learn(step: Step) -> None:

@@ -41,4 +41,4 @@ def _launch(kernel, **arguments):
 def emulate(monkeypatch, seed, blocks):
     """Send CPU tensors to the CUDA kernels."""
     _library.emulate(seed, blocks)
-    monkeypatch.setattr("metatgn.memory.ops._launch", _launch)
+    monkeypatch.setattr("metatgn.memory.ops.launch", _launch)

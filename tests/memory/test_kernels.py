@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from metatgn import _core
 from metatgn.config import Config
 from metatgn.memory import ops, reference
-from metatgn.models.attention import NeighborAttention
+from metatgn.models.attention import AttentionLayer
 
 
 class Unfused(nn.GRUCell):
@@ -89,7 +89,7 @@ def test_an_ordered_gather_has_the_gradient_of_index_select(device):
 def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention():
     replay, data, _, nodes, _ = start(batch=30)
     tower = replay.tower
-    layer = NeighborAttention(Config(dim=12), tower).eval()
+    layer = AttentionLayer(Config(dim=12), tower).eval()
     *_, step = replay.steps(nodes, data.time, 30)
     own, lists = step.states.flatten(0, 1), attention_inputs(step, tower.frequencies)[2:7]
     neighbors = reference.neighbors(step.rows, *lists)
@@ -98,7 +98,10 @@ def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention
         *(x.unflatten(2, (2, 6)).transpose(1, 2) for x in projected),
         attn_mask=(step.plan.neighbor_rows >= 0)[:, None, None],
     )
-    expected, actual = layer.merge(torch.cat([summary.flatten(1), own], 1)), layer(step)
+    expected, actual = (
+        layer.merge(torch.cat([summary.flatten(1), own], 1)),
+        layer(own, step, step.plan.neighbors, tower.frequencies),
+    )
     assert_close(actual, expected, **TOLERANCE)
     weights = [*layer.parameters(), *tower.parameters()]
     grads = [torch.autograd.grad(x.sum(), weights, retain_graph=True) for x in (actual, expected)]
@@ -111,7 +114,7 @@ def test_time_encoding_stays_accurate_for_large_gaps_and_bounded_for_absurd_ones
     )
     frequencies, encoded = torch.logspace(0, -9, 21, dtype=torch.float64), torch.empty(502, 21)
     gaps, frequencies, encoded = (tensor.to(device) for tensor in (gaps, frequencies, encoded))
-    ops._launch(_core.encode, gaps=gaps, frequencies=frequencies, encoded=encoded)
+    ops.launch(_core.encode, gaps=gaps, frequencies=frequencies, encoded=encoded)
     assert_close(encoded[:500], reference.encode(gaps[:500], frequencies), rtol=0, atol=3e-6)
     assert encoded.abs().max() <= 1 + 1e-6
 

@@ -16,12 +16,18 @@ from metatgn.config import Augmentation
 from metatgn.data import Dataset
 
 NODES = 7
-RULES = dict.fromkeys(["levels", "cross_level", "group"], 1) | {
+RULES = {
+    "levels": 1,
     "period": 0,
+    "cross_level": True,
     "neighbors": 3,
+    "reading": "queries",
+    "batch": 0,
     "max_copies": 1000,
     "gradient": True,
+    "history": None,
 }
+EVERYONE = {"memory": True, "neighbors": True, "history": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,35 +44,38 @@ def interned():
     return lambda *parts: known.setdefault(parts, Update(*parts))
 
 
-def planned(update, feed, nodes, time, batch, **rules):
+def listed(plan, prefix, number, rows):
+    columns = (plan[prefix + name][number] for name in ("rows", "events", "ages"))
+    return tuple(
+        (rows[r], plan["events"][e], age) for r, e, age in zip(*columns, strict=True) if r >= 0
+    )
+
+
+def message(other, neighbors):
+    return ("summary", other, neighbors) if neighbors else other
+
+
+def planned(update, feed, nodes, time, size, **rules):
     """Executes plans on symbols. Returns each query's (state, neighbours), and the plans."""
     planner = _core.Planner(**RULES | rules)
     planner.grow(NODES)
     copies = np.arange(len(feed), dtype=np.int32)
-    planner.feed(**vars(feed) | {"event": copies}, memory=True, neighbors=True)
+    planner.feed(**vars(feed) | {"event": copies}, **EVERYONE)
     table, reads, plans, done = [None] * planner.slots, [], [], 0
     while done < len(nodes):
-        now = time[done : done + batch]
-        plan = planner.step(nodes[done : done + batch], now, now.astype(float))
+        now = time[done : done + size]
+        plan = planner.step(nodes[done : done + size], now, now.astype(float))
         rows, loaded = dict(enumerate(table[slot] for slot in plan["loads"])), len(plan["loads"])
         for first, end in pairwise(plan["waves"]):
-            # A wave sees only the rows of earlier waves.
-            rows |= {
-                loaded + u: update(
-                    *(rows[row] for row in plan["update_inputs"][u]),
-                    plan["events"][plan["update_event"][u]],
-                    plan["gaps"][u],
-                )
-                for u in plan["order"][first:end]
-            }
-        neighbors = (plan[f"neighbor_{name}"] for name in ("rows", "events", "ages"))
-        for row, *listed in zip(plan["query_rows"].ravel(), *neighbors, strict=True):
-            found = [
-                (rows[r], plan["events"][e], age)
-                for r, e, age in zip(*listed, strict=True)
-                if r >= 0
-            ]
-            reads.append((rows[row], found))
+            earlier = rows.copy()  # A wave sees only the rows of earlier waves.
+            for u in plan["order"][first:end]:
+                own, other = (earlier[row] for row in plan["update_inputs"][u])
+                sent = message(other, listed(plan, "update_neighbor_", u, earlier))
+                event = plan["events"][plan["update_event"][u]]
+                rows[loaded + u] = update(own, sent, event, plan["gaps"][u])
+                rows[loaded + len(plan["gaps"]) + u] = sent
+        for query, row in enumerate(plan["query_rows"].ravel()):
+            reads.append((rows[row], listed(plan, "neighbor_", query, rows)))
         for slot, row in zip(plan["commit_slots"], plan["commit_rows"], strict=True):
             table[slot] = rows[row]
         done += len(plan["query_rows"])
@@ -74,8 +83,16 @@ def planned(update, feed, nodes, time, batch, **rules):
     return reads, plans
 
 
-def brute_force(update, feed, nodes, time, levels, period, cross_level, group):
+def brute_force(update, feed, nodes, time, levels, period, cross_level, batch, reading):
     states, stamps, counters, reads, fed = defaultdict(lambda: None), {}, Counter(), [], 0
+    group = batch * levels or 1
+
+    def neighbors(reader, states, node, level, tick, stamp):
+        touches = ((feed.src == node) | (feed.dst == node)) & (reader == reading)
+        latest = np.flatnonzero(touches & (feed.level == level) & (feed.release < tick))[::-1][:3]
+        others, ages = feed.src + feed.dst - node, np.maximum(stamp - feed.stamp, 0)
+        return tuple((states[others[c], level], c, ages[c]) for c in latest)
+
     for now in np.unique(time):
         while fed + group <= len(feed) and feed.release[fed + group - 1] < now:
             last = {}
@@ -85,19 +102,16 @@ def brute_force(update, feed, nodes, time, levels, period, cross_level, group):
             before = states.copy()
             for (node, level), (c, other) in last.items():
                 stamp = stamps.get((node, level), feed.stamp[c])
-                upper = before[other, min(level + cross_level, levels - 1)]
+                upper = other, min(level + cross_level, levels - 1)
+                around = neighbors("updates", before, *upper, feed.release[c], feed.stamp[c])
                 gap = max(feed.stamp[c] - stamp, 0)
-                states[node, level] = update(before[node, level], upper, c, gap)
+                states[node, level] = update(
+                    before[node, level], message(before[upper], around), c, gap
+                )
                 stamps[node, level] = max(stamp, feed.stamp[c])
             fed += group
         for node in nodes[time == now].ravel():
-            touches = (feed.src == node) | (feed.dst == node)
-            latest = np.flatnonzero(touches & (feed.level == 0) & (feed.release < now))[::-1][:3]
-            found = [
-                (states[feed.src[c] + feed.dst[c] - node, 0], c, now - feed.stamp[c])
-                for c in latest
-            ]
-            reads.append((states[node, 0], found))
+            reads.append((states[node, 0], neighbors("queries", states, node, 0, now, now)))
         for node in (end for row in nodes[time == now] for end in set(row[:2])):
             counters[node] += 1
             if counters[node] == period:
@@ -125,13 +139,14 @@ node = st.integers(0, NODES - 1)
     magnitudes=st.lists(st.sampled_from([0.0, 0.3, 1.0]), min_size=1, max_size=3),
     period=st.integers(0, 4),
     cross_level=st.booleans(),
-    group=st.sampled_from([1, 1, 1, 2, 5]),
-    batch=st.integers(1, 12),
-    max_copies=st.sampled_from([5, 1000]),
+    batch=st.sampled_from([0, 0, 1, 2]),
+    reading=st.sampled_from(["queries", "updates"]),
+    size=st.integers(1, 12),
+    max_copies=st.sampled_from([6, 1000]),
     gradient=st.booleans(),
 )
 def test_plans_equal_brute_force(
-    events, magnitudes, period, cross_level, group, batch, max_copies, gradient
+    events, magnitudes, period, cross_level, batch, reading, size, max_copies, gradient
 ):
     *columns, gaps = np.array(events, np.int32).T
     gaps[-1] += 1
@@ -142,10 +157,11 @@ def test_plans_equal_brute_force(
         "levels": len(magnitudes),
         "period": period,
         "cross_level": cross_level,
-        "group": group,
+        "batch": batch,
+        "reading": reading,
     }
     reads, _ = planned(
-        update, feed, nodes, time, batch, **tower, max_copies=max_copies, gradient=gradient
+        update, feed, nodes, time, size, **tower, max_copies=max_copies, gradient=gradient
     )
     assert reads == brute_force(update, feed, nodes, time, **tower)
 
@@ -239,7 +255,7 @@ def test_a_bad_feed_is_refused_whole(change):
     planner.grow(NODES)
     columns = dict.fromkeys(["src", "dst", "event", "level", "stamp", "release"], (0, 0))
     with pytest.raises(ValueError):
-        planner.feed(**columns | change, memory=True, neighbors=True)
+        planner.feed(**columns | change, **EVERYONE)
     assert planner.pending == 0
 
 
@@ -256,7 +272,7 @@ def test_a_bad_feed_is_refused_whole(change):
 def test_bad_predictions_are_refused(nodes, ticks, message):
     planner = _core.Planner(**RULES)
     planner.grow(NODES)
-    planner.feed([0], [1], [0], [0], [5.0], [5], memory=True, neighbors=True)
+    planner.feed([0], [1], [0], [0], [5.0], [5], **EVERYONE)
     planner.step([[0]], [6], [6.0])
     with pytest.raises(ValueError, match=message):
         planner.step(nodes, ticks, np.array(ticks, float))

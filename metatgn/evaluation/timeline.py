@@ -10,7 +10,8 @@ from torch import Tensor
 from metatgn.evaluation.scorers import ModelScorer
 from metatgn.feed import Feed
 from metatgn.memory import EventFeatures, Replay
-from metatgn.run import Run
+from metatgn.models import Model
+from metatgn.task import Task
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -31,9 +32,9 @@ class Snapshot:
 class Timeline:
     """Node number `nodes` is a spare that never has an event. It stands for any unknown node."""
 
-    def __init__(self, run: Run) -> None:
-        task, data = run.task, run.task.dataset
-        self.model, self.clock, self.nodes = run.model, task.clock, len(data.nodes)
+    def __init__(self, model: Model, task: Task) -> None:
+        data = task.dataset
+        self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
         self.features = EventFeatures(task.features)
         self.snapshot: Snapshot | None = None
         self.size = len(data)
@@ -135,8 +136,8 @@ class Timeline:
             replay.table[: len(start.states)] = start.states
             replay.planner.restore(start.stamps.numpy(), int(start.horizon))
         remembered = np.flatnonzero(self["remembered"])
-        replay.feed(self._feed(remembered[fed:]), neighbors=False)
-        replay.feed(self._feed(slice(None)), memory=False)
+        replay.feed(self._feed(remembered[fed:]), "memory")
+        replay.feed(self._feed(slice(None)), "neighbors", "history")
         self._replay, self._queued = replay, len(remembered)
         return replay
 
