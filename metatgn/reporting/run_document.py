@@ -126,6 +126,9 @@ def _over_time(evaluations: list[Evaluation]) -> Section:
             axes.axvline(start, color=GREY, linestyle="--", label="test events begin")
         if middles.dtype.kind == "M":
             axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        else:
+            axes.ticklabel_format(axis="x", style="plain")
+            axes.locator_params("x", nbins=6)
         axes.set(title="AP (%)", xlabel="time of the events")
         figure.legend(loc="outside upper right", ncols=4)
 

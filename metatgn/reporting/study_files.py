@@ -26,7 +26,9 @@ def study_document(study: Study) -> Document:
         )
         for target, by_dataset in grids(study).items()
     ]
-    setup = Table("Shared by all trials", [], [[k, _listed(v)] for k, v in study.setup.items()])
+    setup = Table(
+        "Unless a row says otherwise", [], [[k, _listed(v)] for k, v in study.setup.items()]
+    )
     return Document(
         "Memory Tower Augmentation: a study",
         [LEGEND.format(seeds=study.seeds), *study.notes],

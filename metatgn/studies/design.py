@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from metatgn.config import Config, flag
+from metatgn.config import TOWER_OPTIONS, Config, flag
 from metatgn.data import Dataset
 from metatgn.errors import InputError
+from metatgn.models.backbones import ATTENTION, MEMORY, MODELS
 from metatgn.split import Split
-from metatgn.studies.targets import MEMORYLESS, TARGETS, Method
+from metatgn.studies.targets import TARGETS, Method
 from metatgn.studies.trials import Trial, fingerprint, has_labels
 
-_SET_BY_TARGETS = (
-    *("preset", "model", "seed", "protocol", "val_from", "test_from"),
-    *("augment", "levels", "magnitudes", "period", "strategies", "cross_level"),
-)
+_SET_BY_ROWS = {"model", "seed", "augment", *TOWER_OPTIONS}
+_SET_BY_PAPER = {"preset", "protocol", "val_from", "test_from"}
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,11 @@ class Design:
         seeds: int,
         options: dict[str, Any],
     ) -> "Design":
-        for name in options.keys() & _SET_BY_TARGETS:
+        for name in options.keys() & (_SET_BY_ROWS | _SET_BY_PAPER):
             raise InputError(f"`reproduce` sets {flag(name)} itself. To choose it, use `train`.")
         design = cls(seeds, options)
         for dataset in datasets:
-            data, split = fingerprint(dataset), Split.make(dataset, design._config({}, 0))
+            data, split = fingerprint(dataset), Split.make(dataset, Config.of("paper"))
             for target in targets:
                 methods = [m for m in TARGETS[target].methods if design._wants(m, models)]
                 if not methods:
@@ -83,8 +82,8 @@ class Design:
 
     def shared_options(self) -> dict[str, Any]:
         """The options that are the same in every row, defaults included."""
-        options = asdict(self._config({}, 0))
-        return {k: v for k, v in options.items() if k not in _SET_BY_TARGETS and v is not None}
+        options = asdict(Config.of("paper", **self.options))
+        return {k: v for k, v in options.items() if k not in _SET_BY_ROWS and v is not None}
 
     def _wants(self, method: Method, models: Sequence[str]) -> bool:
         """An explicit update rule holds for all trials, which leaves no row for another rule."""
@@ -97,7 +96,8 @@ class Design:
         return [self.trials.setdefault(trial.key, trial) for trial in trials]
 
     def _config(self, own: dict[str, Any], seed: int) -> Config:
-        options = self.options | own
-        if own.get("model") in MEMORYLESS:
-            options.pop("updates", None)
-        return Config.of(protocol="published", seed=seed, **options)
+        """A shared option reaches each model that can obey it."""
+        backbone = MODELS[own["model"]]
+        foreign = (MEMORY | ATTENTION) - backbone.obeys
+        shared = {name: value for name, value in self.options.items() if name not in foreign}
+        return backbone.settle(Config.of("paper", seed=seed, **shared | own))

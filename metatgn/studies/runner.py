@@ -46,5 +46,5 @@ def run_trials(
 
 def _cost(trial: Trial) -> float:
     config = trial.config
-    tower = 1 + config.augment * config.augmentation.levels / 2
+    tower = 1 if config.augment is False else 1 + config.augmentation.levels / 2
     return len(trial.dataset) * _COSTS.get(config.model, 1) * tower

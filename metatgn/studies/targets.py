@@ -12,7 +12,6 @@ NAMES = {
     "dyrep": "DyRep",
     "tgn": "TGN",
 }
-MEMORYLESS = ("ctdne", "tgat")
 BATCHED = ", batched updates"
 REFEED = "TGN + refeed"
 
@@ -49,7 +48,7 @@ def _tower(model: str, name: str, **options: Any) -> Method:
 def _comparison(*models: str) -> tuple[Method, ...]:
     def methods(model: str) -> Iterator[Method]:
         yield (alone := _alone(model))
-        if model in ("jodie", "dyrep", "tgn"):
+        if model in ("edgebank", "jodie", "dyrep", "tgn"):
             options = alone.options | {"updates": "batched"}
             yield Method(alone.name + BATCHED, options, (alone.name,))
         if model in ("dyrep", "tgn"):
@@ -134,7 +133,7 @@ TARGETS = {
             _alone("tgn"),
             *(
                 _tower("tgn", f"TGN + MeTA, T = {period}", period=period)
-                for period in (0, 1, 2, 5, 10, 20, 50, 100)
+                for period in (1, 2, 5, 10, 20, 50, 100, 0)
             ),
         ),
         "period",

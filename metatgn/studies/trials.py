@@ -8,15 +8,19 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from metatgn.config import Augmentation, Config
 from metatgn.data import Dataset
-from metatgn.errors import MetaTGNError
+from metatgn.errors import InputError, MetaTGNError
 from metatgn.progress import Progress, silent
 from metatgn.storage import home, replacing
+
+if TYPE_CHECKING:
+    from metatgn.models import Model
+    from metatgn.task import Task
 
 _PACKAGE = Path(__file__).parents[1]
 # These only plan and present trials, so a change to them leaves stored trials valid.
@@ -136,7 +140,7 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
         log = list(fit.epochs(progress))
         fit.finish()
         tested, useful = evaluate_model(fit.model, task), log[: fit.best_epoch]
-        fed = augmented_feed(task.feed(task.training), config.augmentation, config.seed, 1)
+        fed = augmented_feed(task.feed(task.training), fit.config.augmentation, config.seed, 1)
         metrics = tested.test | _prefixed("inductive", tested.inductive)
         metrics |= {
             "val_ap": useful[-1]["val_ap"] if useful else math.nan,
@@ -146,14 +150,20 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
         }
         if has_labels(dataset):
             try:
-                from metatgn.classification import fit_head
-
-                metrics |= _prefixed("node", fit_head(fit.model, task, source_only=True).test)
+                metrics |= _prefixed("node", _classify(fit.model, task))
             except Exception as error:
                 head_error = _reason(error)
         machine = f"{fit.model.backend} back end, {torch.get_num_threads()} thread(s)"
     finite = {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
     return Outcome(finite, log, machine, time.perf_counter() - started, head_error=head_error)
+
+
+def _classify(model: "Model", task: "Task") -> dict[str, float]:
+    from metatgn.classification import fit_head
+
+    if (metrics := fit_head(model, task, source_only=True).test) is None:
+        raise InputError("The test events lack labels of two classes.")
+    return metrics
 
 
 def _prefixed(prefix: str, metrics: dict[str, float] | None) -> dict[str, float]:
