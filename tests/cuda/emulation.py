@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils.dlpack import to_dlpack
 
@@ -23,7 +24,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 _DEVICE_TYPE_OFFSET, _CUDA = 8, 2  # as DLPack fixes them
 
-SCHEDULES = [(0, 25), (1, 50), (2, 3), (3, 8)]
+SCHEDULES = [(0, 25), (1, 26), (2, 3), (3, 8)]
 """A seed, and how many blocks the GPU holds. Width 100 needs 25 to keep its weights resident."""
 
 
@@ -34,6 +35,8 @@ def _as_if_on_gpu(tensor):
 
 
 def _launch(kernel, **arguments):
+    if kernel.__name__ == "summary_forward":
+        pytest.skip("there is no CUDA kernel to emulate: on a GPU this runs in plain torch")
     passed = {k: _as_if_on_gpu(v) if torch.is_tensor(v) else v for k, v in arguments.items()}
     kernel(device=0, stream=0, **passed)
 

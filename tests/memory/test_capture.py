@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,10 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from metatgn.config import Config
-from metatgn.memory import EventFeatures, capture
+from metatgn.memory import EventFeatures, capture, ops
 from metatgn.memory.padding import Capacity, pad
 from metatgn.memory.upload import Parcel, Uploader
-from metatgn.models import build_model
+from metatgn.models import MODELS, build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
 
@@ -27,19 +28,24 @@ class Tape(TorchDispatchMode):
 
     def __init__(self, work):
         super().__init__()
-        self.work, self.operations = work, []
+        self.work, self.operations, self.launch = work, [], ops.launch
+
+    def launch_outside_torch(self, kernel, **arguments):
+        self.launch(kernel, **arguments)
+        self.operations.append((self.launch, [kernel], arguments, None))
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
         assert not waits & set(operation.tags), f"{operation} would wait for the GPU"
-        result = operation(*args, **kwargs or {})
+        with patch.object(ops, "launch", self.launch):
+            result = operation(*args, **kwargs or {})
         if not operation.is_view and operation.namespace != "profiler":
             self.operations.append((operation, args, kwargs or {}, result))
         return result
 
     def __call__(self):
         if not self.operations:
-            with self:
+            with self, patch.object(ops, "launch", self.launch_outside_torch):
                 return self.work()
         with torch.no_grad():
             for operation, args, kwargs, kept in self.operations:
@@ -62,7 +68,9 @@ def trainer(device="cpu", events=100, features=3, node_features=0, captured=True
     nodes = np.random.default_rng(0).normal(size=(7, node_features))
     data = awkward(events, features=features)
     data = type(data).from_arrays(data.src, data.dst, data.time, data.features, None, nodes)
-    config = Config(**{"dim": 6, "neighbors": 3, "batch_size": 16, "dropout": 0} | options)
+    obeyed = MODELS[options.get("model", "tgn")].obeys
+    attention = {"neighbors": 3, "dropout": 0} if "dropout" in obeyed else {}
+    config = Config(**{"dim": 6, "batch_size": 16} | attention | options)
     task = Task.make(data, config)
     result = Trainer(build_model(config, task).to(device), task)
     result.capture = captured
@@ -123,6 +131,9 @@ def test_captured_training_equals_direct_training_on_the_cpu(device):
         {"node_features": 2},
         {"updates": "batched"},
         {"cell": "rnn", "levels": 3},
+        {"history": False},
+        {"model": "jodie"},
+        {"model": "tgat", "node_features": 2},
         {"events": 900, "batch_size": 66},
     ],
     ids=str,
@@ -162,9 +173,10 @@ def test_a_resumed_captured_epoch_gives_the_same_bits(torch_device):
     assert not first.optimizer.state_dict()["param_groups"][0]["capturable"]
 
 
-def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back():
+@pytest.mark.parametrize("model", ["tgn", "tgat"])
+def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model):
     # Tensors on "meta" hold no values, and refuse to be mixed with the CPU's.
-    on_meta = trainer("meta", node_features=2, dropout=0.1)
+    on_meta = trainer("meta", model=model, node_features=2, dropout=0.1)
     task = on_meta.task
     replay = on_meta.model.replay(task.clock, 7, EventFeatures(task.features))
     replay.feed(on_meta.clean)
