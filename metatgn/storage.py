@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import filelock
-import platformdirs
 
 from metatgn.errors import StorageError
 
@@ -32,7 +31,11 @@ _OWN_FILE = re.compile(r"[\w-]+\.mtgn-[0-9a-f]{8}\.\w+")
 
 def home() -> Path:
     """The folder of prepared datasets and default runs."""
-    return Path(os.environ.get("METATGN_HOME") or platformdirs.user_data_dir("metatgn"))
+    if folder := os.environ.get("METATGN_HOME"):
+        return Path(folder)
+    import platformdirs  # Late, so that a machine without it can still run benchmarks/gpu_check.sh.
+
+    return Path(platformdirs.user_data_dir("metatgn"))
 
 
 @contextmanager
