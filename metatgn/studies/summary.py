@@ -69,7 +69,7 @@ def notes(design: Design, outcomes: Outcomes) -> Iterator[str]:
     yield from design.skipped
     for dataset in dict.fromkeys(block.dataset for block in design.blocks):
         if not paper.is_papers(dataset):
-            yield f"{dataset.name} is not one of the paper's datasets, so the paper's figures are left out."
+            yield f"{dataset.name} is not a dataset of the paper, whose figures are left out."
     finished = [(t, outcomes[key]) for key, t in design.trials.items() if not outcomes[key].error]
     if cut := sum(
         len(outcome.epochs) == trial.config.epochs
@@ -87,6 +87,6 @@ def notes(design: Design, outcomes: Outcomes) -> Iterator[str]:
         ):
             yield f"{block.dataset.name} has no inductive test events."
         if "seconds_to_best" in metrics:
-            yield "Refeed's updates are counted. It is not trained; metatgn bench estimates its time."
+            yield "Refeed is counted, not trained. The bench command estimates its time."
             if len({outcome.machine for outcome in done}) > 1:
                 yield f"The times on {block.dataset.name} mix devices or thread counts."
