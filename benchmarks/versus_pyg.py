@@ -13,11 +13,26 @@ from pyg_tgn import PyGTrainer
 
 from metatgn import Config
 from metatgn.devices import choose_device
+from metatgn.memory import CELLS
 from metatgn.models import build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
 
-VARIANTS = {"plain": {"augment": False}, "meta-2": {"levels": 2}}
+
+class TorchRNNCell(torch.nn.RNNCell):
+    """Not recognised as torch's own, so the tower runs it wave by wave."""
+
+
+CELLS.register("torch-rnn")(TorchRNNCell)
+VARIANTS = {
+    "plain": {"augment": False},
+    "meta-2": {},
+    "default": {"history": True},
+    "jodie": {"model": "jodie", "augment": False},
+    "dyrep-2": {"model": "dyrep"},
+    "dyrep-2-torch": {"model": "dyrep", "cell": "torch-rnn"},
+    "tgat": {"model": "tgat"},
+}
 
 
 def seconds(epoch: Callable[[], object]) -> float:
@@ -31,7 +46,7 @@ def seconds(epoch: Callable[[], object]) -> float:
 def epochs(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], object]]:
     runners = {"pyg": PyGTrainer(task, arguments.batch_size, arguments.device).epoch}
     for name in arguments.variants.split(","):
-        config = Config(batch_size=arguments.batch_size, **VARIANTS[name])
+        config = Config(batch_size=arguments.batch_size, **{"history": False} | VARIANTS[name])
         model = build_model(config, task).to(choose_device(arguments.device))
         runners[name] = partial(Trainer(model, task).epoch, 1)
     return runners
