@@ -81,7 +81,7 @@ struct Attention {
 
   constexpr int64_t queries() const { return neighbor_rows.rows; }
   constexpr int64_t neighbors() const { return neighbor_rows.cols; }
-  constexpr int64_t width() const { return query.cols; }
+  constexpr int64_t width() const { return states.cols + features.cols + frequencies.size; }
   constexpr float kept(int64_t at, int64_t k) const { return dropout.rows ? dropout[at][k] : 1; }
 };
 
@@ -96,6 +96,27 @@ struct AttentionBackward : Attention {
   Matrix<float> d_query;   // out [heads * queries, width]
   Matrix<float> d_states;  // out [rows, dim]
   Matrix<float> d_scores;  // scratch [heads * queries, neighbors]
+};
+
+// Attention with its key and value matrices. Of the query and of the context's gradient,
+// `attention` holds only the first dim columns, which are all that the states' gradient needs.
+struct Projection {
+  Matrix<const float> queries;       // [queries, units]
+  Matrix<const float> key_weight;    // [units, width]
+  Matrix<const float> value_weight;  // [units, width]
+};
+
+struct ProjectionForward : Projection {
+  Attention attention;
+  Matrix<float> pushed;     // out: the attention's query
+  Matrix<float> summaries;  // out [queries, units]
+};
+
+struct ProjectionBackward : Projection {
+  AttentionBackward attention;                            // without a d_query
+  Matrix<const float> d_summaries;                        // [queries, units]
+  Matrix<float> d_context;                                // scratch: the attention's d_context
+  Matrix<float> d_queries, d_key_weight, d_value_weight;  // out
 };
 
 // A tower whose message is the other end's state plus its attention over its neighbours, as in
@@ -136,6 +157,9 @@ struct Backend {
   void (*tower_backward)(const TowerBackward&, Launch);
   void (*attention_forward)(const AttentionForward&, Launch);
   void (*attention_backward)(const AttentionBackward&, Launch);
+  // On the CPU only.
+  void (*projection_forward)(const ProjectionForward&, Launch) = nullptr;
+  void (*projection_backward)(const ProjectionBackward&, Launch) = nullptr;
   void (*summary_forward)(const SummaryForward&, Launch) = nullptr;
   void (*summary_backward)(const SummaryBackward&, Launch) = nullptr;
 };

@@ -11,7 +11,8 @@ from metatgn.augmentation import augmented_feed
 from metatgn.clock import Clock
 from metatgn.config import Augmentation, Config
 from metatgn.feed import Feed
-from metatgn.memory import EventFeatures, Replay, Step, Tower, ops, reference
+from metatgn.memory import EventFeatures, Replay, Step, Tower, reference
+from metatgn.memory.attention import Neighborhood, attend
 from metatgn.memory.capture import captured
 
 TOLERANCE = 5e-3
@@ -86,19 +87,20 @@ class _Trial:
 
     def attention_error(self) -> float:
         *_, step = self.replay().steps(self.nodes, self.time, _BATCH)
-        plan, shape = step.plan, step.plan.neighbor_rows.shape
-        lists = plan.neighbor_rows, plan.neighbor_events, plan.neighbor_ages
-        constants = step.features, self.tower.frequencies, *lists
-        readers = plan.neighbor_reader_offsets, plan.neighbor_reader_positions
-        query = (0.1 * torch.randn(2, shape[0], self.tower.message_width)).requires_grad_()
-        rows, dropout = step.rows.detach().cpu().requires_grad_(), torch.rand(2, *shape)
+        lists, frequencies, dim = step.plan.neighbors, self.tower.frequencies, self.tower.dim
+        key, value = 0.03 * torch.randn(2, dim, self.tower.message_width)
+        drawn = torch.randn(len(lists.rows), dim), key, value, step.rows.detach().cpu()
+        queries, key, value, rows = inputs = [tensor.clone().requires_grad_() for tensor in drawn]
+        dropout = torch.rand(2, *lists.rows.shape)
 
-        moved = query.to(self.device), rows.to(self.device)
-        context, _ = ops.attention(*moved, *constants, dropout.to(self.device), *readers, 0)
-        neighbors = reference.neighbors(rows, *(tensor.cpu() for tensor in constants))
-        expected = reference.attend(query, neighbors, plan.neighbor_rows.cpu() >= 0, dropout)
+        around = Neighborhood(step.features, frequencies, lists, 2, dropout.to(self.device), 0)
+        moved = [tensor.to(self.device) for tensor in inputs]
+        summaries = attend(moved[0], moved[1], moved[2], moved[3], around)
+        constants = (tensor.cpu() for tensor in (step.features, frequencies, *lists[:3]))
+        neighbors, present = reference.neighbors(rows, *constants), lists.rows.cpu() >= 0
+        expected = reference.summarize(queries, key, value, 2, neighbors, present, dropout)
         actual, wanted = (
-            [result, *torch.autograd.grad(result.square().sum(), (query, rows))]
-            for result in (context, expected)
+            [result, *torch.autograd.grad(result.square().sum(), inputs)]
+            for result in (summaries, expected)
         )
         return _error(actual, wanted)

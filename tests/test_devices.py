@@ -76,8 +76,8 @@ def test_a_gpu_is_checked_until_it_passes_and_never_used_before(monkeypatch):
         ("encode", "encoded", "GRU tower"),
         ("tower_forward", "rows", "tanh tower"),
         ("tower_backward", "d_hidden", "captured step"),
-        ("attention_forward", "context", "attention"),
-        ("attention_backward", "d_states", "attention"),
+        ("projection_forward", "summaries", "attention"),
+        ("projection_backward", "d_states", "attention"),
     ],
 )
 def test_the_check_notices_each_kernel_going_wrong(monkeypatch, kernel, output, blamed):
@@ -100,7 +100,7 @@ def test_doctor_reports_the_back_ends_and_their_errors(cli):
 
 
 def test_doctor_fails_when_a_kernel_gives_nan(cli, monkeypatch):
-    spoil(monkeypatch, "attention_forward", "context", float("nan"))
+    spoil(monkeypatch, "projection_forward", "summaries", float("nan"))
     status, out, _ = cli.run("doctor", "--json")
     found = json.loads(out)
     assert (status, found["ok"], found["backends"]) == (1, False, ["reference"])

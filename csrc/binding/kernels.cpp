@@ -83,7 +83,8 @@ TowerBackward read_tower_backward(const Arguments& in) {
   return args;
 }
 
-Attention read_attention(const Arguments& in) {
+// With `narrow`, the query has only the columns that meet a state.
+Attention read_attention(const Arguments& in, bool narrow = false) {
   Attention args{};
   args.states = in.matrix<const float>("states");
   args.features = in.matrix<const float>("features");
@@ -97,8 +98,8 @@ Attention read_attention(const Arguments& in) {
   if (args.features.cols && args.features.rows == 0) in.indices("neighbor_rows", kAny, kAny, -1, 0);
   args.neighbor_ages = in.matrix<const double>("neighbor_ages", queries, neighbors);
   args.heads = in.scalar<uint16_t>("heads");
-  args.query = in.matrix<const float>(
-      "query", args.heads * queries, args.states.cols + args.features.cols + args.frequencies.size);
+  args.query = in.matrix<const float>("query", args.heads * queries,
+                                      narrow ? args.states.cols : args.width());
   args.weights = in.matrix<float>("weights", args.query.rows, neighbors);
   args.dropout = in.matrix<const float>("dropout", kAny, neighbors);
   in.check(args.dropout.rows == 0 || args.dropout.rows == args.query.rows, "dropout",
@@ -112,15 +113,47 @@ AttentionForward read_attention_forward(const Arguments& in) {
   return args;
 }
 
-AttentionBackward read_attention_backward(const Arguments& in) {
-  AttentionBackward args{read_attention(in)};
-  args.d_context = in.matrix<const float>("d_context", args.query.rows, args.width());
+// All but `d_query`.
+AttentionBackward read_attention_gradients(const Arguments& in, const Attention& attention) {
+  AttentionBackward args{attention};
+  args.d_context = in.matrix<const float>("d_context", args.query.rows, args.query.cols);
   args.readers = read_readers(in, "neighbor", kAny, args.queries() * args.neighbors());
   args.constant_rows = in.scalar<int64_t>("constant_rows");
-  args.d_query = in.matrix<float>("d_query", args.query.rows, args.width());
   args.d_states = in.matrix<float>("d_states", args.states.rows, args.states.cols);
   args.d_scores = in.matrix<float>("d_scores", args.query.rows, args.neighbors());
   return args;
+}
+
+AttentionBackward read_attention_backward(const Arguments& in) {
+  AttentionBackward args = read_attention_gradients(in, read_attention(in));
+  args.d_query = in.matrix<float>("d_query", args.query.rows, args.width());
+  return args;
+}
+
+Projection read_projection(const Arguments& in, const Attention& attention) {
+  const auto queries = in.matrix<const float>("queries", attention.queries());
+  return {queries, in.matrix<const float>("key_weight", queries.cols, attention.width()),
+          in.matrix<const float>("value_weight", queries.cols, attention.width())};
+}
+
+ProjectionForward read_projection_forward(const Arguments& in) {
+  const auto attention = read_attention(in, true);
+  const auto projection = read_projection(in, attention);
+  return {projection, attention, in.matrix<float>("query"),
+          in.matrix<float>("summaries", attention.queries(), projection.queries.cols)};
+}
+
+ProjectionBackward read_projection_backward(const Arguments& in) {
+  const auto attention = read_attention_gradients(in, read_attention(in, true));
+  const auto projection = read_projection(in, attention);
+  const int64_t queries = attention.queries(), units = projection.queries.cols;
+  return {projection,
+          attention,
+          in.matrix<const float>("d_summaries", queries, units),
+          in.matrix<float>("d_context"),
+          in.matrix<float>("d_queries", queries, units),
+          in.matrix<float>("d_key_weight", units, attention.width()),
+          in.matrix<float>("d_value_weight", units, attention.width())};
 }
 
 Summary read_summary(const Arguments& in, const Tower& tower, const Attention& attention) {
@@ -174,6 +207,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);
   bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);
   bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
+  bind(module, "projection_forward", read_projection_forward, &Backend::projection_forward);
+  bind(module, "projection_backward", read_projection_backward, &Backend::projection_backward);
   bind(module, "summary_forward", read_summary_forward, &Backend::summary_forward);
   bind(module, "summary_backward", read_summary_backward, &Backend::summary_backward);
 

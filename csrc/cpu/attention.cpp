@@ -22,9 +22,7 @@ void attention_backward(const AttentionBackward& args, Launch launch) {
 #pragma omp for schedule(static)
     for (int64_t query = 0; query < args.queries(); ++query)
       differentiate(args, query, neighborhood);
-    // Rows with readers cluster, so threads take turns.
-#pragma omp for schedule(static, 32)
-    for (int64_t row = 0; row < args.states.rows; ++row) gather_state_gradient(args, row);
+    gather_state_gradients(args);
   }
 }
 

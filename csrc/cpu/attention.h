@@ -5,98 +5,119 @@
 #include <vector>
 
 #include "cpu/encoding.h"
+#include "cpu/tile.h"
 
 namespace metatgn {
 inline namespace METATGN_ISA {
 
-constexpr int kChains = 4;  // independent sums, to hide the latency of a multiply-add
-
-// One query's neighbours, each a row [state, features, encoded age] padded with zeros.
+// One query's neighbours, each a row [state, features, encoded age] padded with zeros. In its
+// methods `at` is the row of the attention's weights for one head, and a result may overwrite the
+// vector that it comes from.
 class Neighborhood {
  public:
   explicit Neighborhood(const Attention& args)
       : args_(args),
         encoder_(args.frequencies),
-        stride_(blocks(args.width(), kChains * kLanes) * kChains),
-        rows_((args.neighbors() + 1) * stride_),
-        factors_(args.neighbors()) {}
+        padded_(blocks(args.width(), kChains * kLanes) * kChains * kLanes),
+        rows_(args.neighbors() + 1, padded_),
+        factors_(args.neighbors()) {
+    std::fill_n(rows_[0], (args.neighbors() + 1) * padded_, 0.0f);
+  }
 
-  // Returns the number of neighbours.
-  int64_t gather(int64_t query) {
+  METATGN_APART void gather(int64_t query) {
     const int64_t dim = args_.states.cols, features = args_.features.cols;
     const int32_t* rows = args_.neighbor_rows[query];
     for (count_ = 0; count_ < args_.neighbors() && rows[count_] >= 0; ++count_) {
-      float* to = row(count_);
+      float* to = rows_[count_];
       copy(args_.states[rows[count_]], dim, to);
       if (features) copy(args_.features[args_.neighbor_events[query][count_]], features, to + dim);
       encoder_(args_.neighbor_ages[query][count_], to + dim + features);
     }
-    return count_;
   }
 
-  // Room for one number for each neighbour.
-  float* factors() { return factors_.data(); }
+  void attend(int64_t at, const float* query, float* context) {
+    float* weights = args_.weights[at];
+    dot(query, weights);
+    softmax(weights);
+    std::fill(weights + count_, weights + args_.neighbors(), 0.0f);
+    recall(at, context);
+  }
+
+  // The context, from weights that are known.
+  void recall(int64_t at, float* context) {
+    for (int64_t k = 0; k < count_; ++k) factors_[k] = args_.weights[at][k] * args_.kept(at, k);
+    mix(factors_.data(), context);
+  }
+
+  void differentiate(int64_t at, const float* d_context, float* d_scores, float* d_query) {
+    const float* weights = args_.weights[at];
+    dot(d_context, d_scores);
+    float mean = 0;
+    for (int64_t k = 0; k < count_; ++k) {
+      d_scores[k] *= args_.kept(at, k);
+      mean += weights[k] * d_scores[k];
+    }
+    for (int64_t k = 0; k < count_; ++k) d_scores[k] = weights[k] * (d_scores[k] - mean);
+    mix(d_scores, d_query);
+  }
+
+ private:
+  static constexpr int kChains = 4;  // independent sums, to hide the latency of a multiply-add
+
+  static void copy(const float* from, int64_t size, float* to) {
+    std::memcpy(to, from, size * sizeof(float));
+  }
 
   // products[k] = neighbour k . vector
-  void dot(const float* vector, float* products) {
-    float* padded = row(args_.neighbors());
-    copy(vector, args_.width(), padded);
-    for (int64_t k = 0; k < count_; ++k) {
-      const float* neighbor = row(k);
+  METATGN_APART void dot(const float* vector, float* products) {
+    copy(vector, args_.width(), rows_[args_.neighbors()]);
+    const Vec* operand = rows_.vectors(args_.neighbors());
+    for (int64_t k = 0, step = rows_.step(); k < count_; ++k) {
+      const Vec* neighbor = rows_.vectors(k);
       Vec sums[kChains] = {};
-      for (int64_t i = 0; i < stride_ * kLanes; i += kChains * kLanes) {
+      for (int64_t i = 0; i < step; i += kChains) {
 #pragma GCC unroll 4
-        for (int c = 0; c < kChains; ++c) {
-          sums[c] += load(neighbor + i + c * kLanes) * load(padded + i + c * kLanes);
-        }
+        for (int c = 0; c < kChains; ++c) sums[c] += neighbor[i + c] * operand[i + c];
       }
       products[k] = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
   }
 
   // result = the sum of factors[k] * neighbour k
-  void mix(const float* factors, float* result) {
-    const int64_t width = args_.width();
-    for (int64_t i = 0; i < width; i += kChains * kLanes) {
+  METATGN_APART void mix(const float* factors, float* result) const {
+    const int64_t width = args_.width(), step = rows_.step(), count = count_;
+    const Vec* neighbors = rows_.vectors(0);
+    for (int64_t i = 0; i < step; i += kChains) {
       Vec sums[kChains] = {};
-      for (int64_t k = 0; k < count_; ++k) {
+      for (int64_t k = 0; k < count; ++k) {
 #pragma GCC unroll 4
-        for (int c = 0; c < kChains; ++c) sums[c] += factors[k] * load(row(k) + i + c * kLanes);
+        for (int c = 0; c < kChains; ++c) sums[c] += factors[k] * neighbors[k * step + i + c];
       }
 #pragma GCC unroll 4
       for (int c = 0; c < kChains; ++c) {
-        if (const int64_t at = i + c * kLanes; at < width) store(result + at, sums[c], width - at);
+        if (const int64_t at = (i + c) * kLanes; at < width)
+          store(result + at, sums[c], width - at);
       }
     }
   }
 
- private:
-  struct Aligned {
-    Vec value;
-  };
-
-  static void copy(const float* from, int64_t size, float* to) {
-    std::memcpy(to, from, size * sizeof(float));
+  void softmax(float* values) const {
+    float top = -std::numeric_limits<float>::infinity(), sum = 0;
+    for (int64_t k = 0; k < count_; ++k) top = std::max(top, values[k]);
+    for (int64_t k = 0; k < count_; k += kLanes) {
+      store(values + k, exponential(load(values + k, count_ - k) - top), count_ - k);
+    }
+    for (int64_t k = 0; k < count_; ++k) sum += values[k];
+    for (int64_t k = 0; k < count_; ++k) values[k] /= sum;
   }
-  float* row(int64_t k) { return reinterpret_cast<float*>(rows_.data() + k * stride_); }
 
   const Attention args_;
   const TimeEncoder encoder_;
-  const int64_t stride_;       // in vectors
-  std::vector<Aligned> rows_;  // the last one holds the operand of `dot`
+  const int64_t padded_;
+  const Rows rows_;  // the last one holds the operand of `dot`
   std::vector<float> factors_;
   int64_t count_ = 0;
 };
-
-inline void softmax(float* values, int64_t count) {
-  float top = -std::numeric_limits<float>::infinity(), sum = 0;
-  for (int64_t k = 0; k < count; ++k) top = std::max(top, values[k]);
-  for (int64_t k = 0; k < count; k += kLanes) {
-    store(values + k, exponential(load(values + k, count - k) - top), count - k);
-  }
-  for (int64_t k = 0; k < count; ++k) sum += values[k];
-  for (int64_t k = 0; k < count; ++k) values[k] /= sum;
-}
 
 // A state reaches a query's result twice: as a value, and as a key.
 inline void gather_state_gradient(const AttentionBackward& args, int64_t row) {
@@ -118,35 +139,25 @@ inline void gather_state_gradient(const AttentionBackward& args, int64_t row) {
   }
 }
 
+// For all threads of a parallel region. Rows with readers cluster, so threads take turns.
+inline void gather_state_gradients(const AttentionBackward& args) {
+#pragma omp for schedule(static, 64)
+  for (int64_t row = 0; row < args.states.rows; ++row) gather_state_gradient(args, row);
+}
+
+// All heads of one query.
 inline void attend(const AttentionForward& args, int64_t query, Neighborhood& neighborhood) {
-  const int64_t count = neighborhood.gather(query);
-  for (int64_t head = 0; head < args.heads; ++head) {
-    const int64_t at = head * args.queries() + query;
-    float *weights = args.weights[at], *factors = neighborhood.factors();
-    neighborhood.dot(args.query[at], weights);
-    softmax(weights, count);
-    std::fill(weights + count, weights + args.neighbors(), 0.0f);
-    for (int64_t k = 0; k < count; ++k) factors[k] = weights[k] * args.kept(at, k);
-    neighborhood.mix(factors, args.context[at]);
+  neighborhood.gather(query);
+  for (int64_t at = query; at < args.query.rows; at += args.queries()) {
+    neighborhood.attend(at, args.query[at], args.context[at]);
   }
 }
 
-// The gradients of a query and of its scores.
 inline void differentiate(const AttentionBackward& args, int64_t query,
                           Neighborhood& neighborhood) {
-  const int64_t count = neighborhood.gather(query);
-  for (int64_t head = 0; head < args.heads; ++head) {
-    const int64_t at = head * args.queries() + query;
-    const float* weights = args.weights[at];
-    float* d_scores = args.d_scores[at];
-    neighborhood.dot(args.d_context[at], d_scores);
-    float mean = 0;
-    for (int64_t k = 0; k < count; ++k) {
-      d_scores[k] *= args.kept(at, k);
-      mean += weights[k] * d_scores[k];
-    }
-    for (int64_t k = 0; k < count; ++k) d_scores[k] = weights[k] * (d_scores[k] - mean);
-    neighborhood.mix(d_scores, args.d_query[at]);
+  neighborhood.gather(query);
+  for (int64_t at = query; at < args.query.rows; at += args.queries()) {
+    neighborhood.differentiate(at, args.d_context[at], args.d_scores[at], args.d_query[at]);
   }
 }
 

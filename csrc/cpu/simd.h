@@ -10,6 +10,9 @@
 #include <immintrin.h>
 #endif
 
+// For a hot loop that needs every register, and would lose some to its caller if inlined.
+#define METATGN_APART __attribute__((noinline))
+
 namespace metatgn {
 inline namespace METATGN_ISA {
 

@@ -1,6 +1,5 @@
-// One wave of a plan: gather two rows, multiply by the recurrent weights, apply the cell. All
-// threads of a parallel region call each public method, and share a wave as (panel of weights) x
-// (tile of rows), so that even a wave of one update is split.
+// The cell over some updates of one wave: gather two rows, multiply by the recurrent weights, apply
+// the gates. Each thread has its own packed copy of the weights.
 #pragma once
 
 #include <vector>
@@ -12,35 +11,32 @@ namespace metatgn {
 inline namespace METATGN_ISA {
 
 // Below this many updates, waking a second thread costs more than it saves.
-constexpr int64_t kFewUpdates = 8;
+constexpr int64_t kFewUpdates = 16;
+
+// How many updates meet each panel while it is in L1.
+constexpr int64_t kBlock = 16;
 
 template <class Cell>
-class ForwardWaves {
+class CellForward {
  public:
-  // `messages` [updates, dim], if given, take the place of the other ends' states.
-  explicit ForwardWaves(const TowerForward& args, Matrix<float> messages = {})
+  explicit CellForward(const TowerForward& args)
       : args_(args),
-        messages_(messages),
         panels_(blocks(args.dim(), kUnits)),
-        own_(panels_, args.dim()),
-        other_(panels_, args.dim()) {}
+        own_(pack(args.own_weight)),
+        other_(pack(args.other_weight)) {}
 
-  void pack() const {
-#pragma omp for schedule(static)
+  // `message(u)` is the other end's state, or what takes its place.
+  template <class Message>
+  void run(const int32_t* updates, int64_t count, Message message) const {
     for (int64_t panel = 0; panel < panels_; ++panel) {
-      pack(args_.own_weight, own_, panel);
-      pack(args_.other_weight, other_, panel);
-    }
-  }
-
-  void run(int64_t wave) const {
-    const int64_t first = args_.waves[wave], size = args_.waves[wave + 1] - first;
-    const int64_t tiles = blocks(size, kTileRows);
-#pragma omp for schedule(static)
-    for (int64_t task = 0; task < panels_ * tiles; ++task) {
-      const int64_t offset = task % tiles * kTileRows;
-      update(task / tiles, &args_.order[first + offset],
-             std::min<int64_t>(kTileRows, size - offset));
+      for (int64_t first = 0; first < count; first += kTileRows) {
+        const int32_t* tile = updates + first;
+        const int rows = std::min<int64_t>(kTileRows, count - first);
+        Sums hidden, input;
+        own_.multiply(panel, rows, [&](int r) { return own(tile[r]); }, hidden);
+        other_.multiply(panel, rows, [&](int r) { return message(tile[r]); }, input);
+        for (int r = 0; r < rows; ++r) finish(panel, tile[r], input[r], hidden[r]);
+      }
     }
   }
 
@@ -48,95 +44,73 @@ class ForwardWaves {
   // A panel holds all the gates of kUnits units, so that a tile can finish those units.
   static constexpr int kGates = Cell::kGates, kBlocks = kPanel / kGates, kUnits = kBlocks * kLanes;
 
-  void pack(Matrix<const float> weight, const Panels& packed, int64_t panel) const {
+  const float* own(int64_t u) const { return args_.rows[args_.inputs[u][0]]; }
+
+  Panels pack(Matrix<const float> weight) const {
     const int64_t dim = args_.dim();
-    for (int c = 0; c < kPanel; ++c) {
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const int64_t unit = panel * kUnits + c / kGates * kLanes + lane;
-        const float* row = unit < dim ? weight[c % kGates * dim + unit] : nullptr;
-        auto* to = reinterpret_cast<float*>(packed.at(panel, 0) + c) + lane;
-        for (int64_t k = 0; k < dim; ++k) to[k * kPanel * kLanes] = row ? row[k] : 0;
-      }
+    Panels packed(panels_, dim);
+    for (int64_t column = 0; column < panels_ * kPanel * kLanes; ++column) {
+      const int64_t panel = column / kLanes / kPanel, c = column / kLanes % kPanel,
+                    lane = column % kLanes;
+      const int64_t unit = panel * kUnits + c / kGates * kLanes + lane;
+      const float* row = unit < dim ? weight[c % kGates * dim + unit] : nullptr;
+      auto* to = reinterpret_cast<float*>(packed.at(panel, 0) + c) + lane;
+      for (int64_t k = 0; k < dim; ++k) to[k * kPanel * kLanes] = row ? row[k] : 0;
     }
+    return packed;
   }
 
-  void update(int64_t panel, const int32_t* updates, int count) const {
-    const int64_t dim = args_.dim();
-    const float *own[kTileRows], *other[kTileRows];
-    for (int r = 0; r < count; ++r) {
-      own[r] = args_.rows[args_.inputs[updates[r]][0]];
-      other[r] = messages_.data ? messages_[updates[r]] : args_.rows[args_.inputs[updates[r]][1]];
-    }
-    Vec hidden[kTileRows][kPanel], input[kTileRows][kPanel];
-    own_.multiply(panel, own, count, hidden);
-    other_.multiply(panel, other, count, input);
-
-    for (int block = 0; block < kBlocks; ++block) {
-      const int64_t unit = panel * kUnits + block * kLanes, left = dim - unit;
-      if (left <= 0) break;
-      for (int r = 0; r < count; ++r) {
-        const int64_t u = updates[r];
-        Vec *in = input[r] + block * kGates, *hid = hidden[r] + block * kGates;
-        for (int gate = 0; gate < kGates; ++gate) {
-          const int64_t at = gate * dim + unit;
-          hid[gate] += load(&args_.own_bias[at], left);
-          in[gate] += load(args_.gap_gates[u] + at, left);
-          if (args_.event_gates.rows)
-            in[gate] += load(args_.event_gates[args_.event[u]] + at, left);
+  METATGN_INLINE void finish(int64_t panel, int64_t u, Vec* input, Vec* hidden) const {
+    const int64_t dim = args_.dim(), end = std::min(dim, (panel + 1) * kUnits);
+    for (int64_t unit = panel * kUnits; unit < end;
+         unit += kLanes, input += kGates, hidden += kGates) {
+      const int64_t left = dim - unit;
+      for (int gate = 0; gate < kGates; ++gate) {
+        const int64_t at = gate * dim + unit;
+        hidden[gate] += load(&args_.own_bias[at], left);
+        input[gate] += load(args_.gap_gates[u] + at, left);
+        if (args_.event_gates.rows) {
+          input[gate] += load(args_.event_gates[args_.event[u]] + at, left);
         }
-        Vec saved[Cell::kSaved];
-        const Vec state = Cell::forward(in, hid, load(own[r] + unit, left), saved);
-        store(args_.rows[args_.loaded() + u] + unit, state, left);
-        if (u >= args_.live()) continue;
-        for (int i = 0; i < Cell::kSaved; ++i)
-          store(args_.saved[u] + i * dim + unit, saved[i], left);
+      }
+      Vec saved[Cell::kSaved];
+      const Vec state = Cell::forward(input, hidden, load(own(u) + unit, left), saved);
+      store(args_.rows[args_.loaded() + u] + unit, state, left);
+      for (int i = 0; i < Cell::kSaved && u < args_.live(); ++i) {
+        store(args_.saved[u] + i * dim + unit, saved[i], left);
       }
     }
   }
 
   const TowerForward args_;
-  const Matrix<float> messages_;
   const int64_t panels_;
   const Panels own_, other_;
 };
 
 template <class Cell>
-class BackwardWaves {
+class CellBackward {
  public:
   // `d_attended` [rows, dim] is given where updates attend: the gradient that this sends each row.
-  explicit BackwardWaves(const TowerBackward& args, Matrix<float> d_attended = {})
+  explicit CellBackward(const TowerBackward& args, Matrix<float> d_attended = {})
       : args_(args),
         d_attended_(d_attended),
-        weights_{Product(args.own_weight), Product(args.other_weight)} {
-    // Loaded rows are constants, so only what was made in this step is sent any gradient.
+        weights_{Product(args.own_weight), Product(args.other_weight)} {}
+
+  // At most kBlock updates.
+  void run(int64_t first, int64_t count) const {
+    for (int64_t u = first; u < first + count; ++u) differentiate(u);
+    // Back through the two products. Side 0 is the own state, and loaded rows are constants.
     for (int side = 0; side < 2; ++side) {
-      sender_waves_[side].push_back(0);
-      for (int64_t wave = 0; wave + 1 < args.live_waves.size; ++wave) {
-        for (int32_t u = args.live_waves[wave]; u < args.live_waves[wave + 1]; ++u) {
-          if (args.inputs[u][side] >= args.loaded() || (side && d_attended.data))
-            senders_[side].push_back(u);
-        }
-        sender_waves_[side].push_back(static_cast<int32_t>(senders_[side].size()));
+      int64_t senders[kBlock], size = 0;
+      for (int64_t u = first; u < first + count; ++u) {
+        if (args_.inputs[u][side] >= args_.loaded() || (side && d_attended_.data))
+          senders[size++] = u;
       }
-    }
-  }
-
-  void run(int64_t wave) const {
-#pragma omp for schedule(static)
-    for (int64_t u = args_.live_waves[wave]; u < args_.live_waves[wave + 1]; ++u) differentiate(u);
-
-    const auto senders = [&](int side) {
-      return sender_waves_[side][wave + 1] - sender_waves_[side][wave];
-    };
-    const int64_t tiles[] = {blocks(senders(0), kTileRows), blocks(senders(1), kTileRows)};
-    const int64_t panels = weights_[0].panels();
-#pragma omp for schedule(static)
-    for (int64_t task = 0; task < panels * (tiles[0] + tiles[1]); ++task) {
-      const int side = task >= panels * tiles[0];
-      const int64_t own_task = task - side * panels * tiles[0];
-      const int64_t offset = own_task % tiles[side] * kTileRows;
-      send(side, own_task / tiles[side], &senders_[side][sender_waves_[side][wave] + offset],
-           std::min<int64_t>(kTileRows, senders(side) - offset));
+      const auto gates = [&](int64_t i) {
+        return (side ? args_.d_input : args_.d_hidden)[senders[i]];
+      };
+      const auto input = [&](int64_t i) { return args_.d_inputs[2 * senders[i] + side]; };
+      weights_[side].apply(size, gates, input, side ? Result::kSet : Result::kAdd);
     }
   }
 
@@ -164,17 +138,9 @@ class BackwardWaves {
     }
   }
 
-  // Take the gates' gradients back through one recurrent product. Side 0 is the own state.
-  void send(int side, int64_t panel, const int32_t* updates, int count) const {
-    const auto gates = [&](int r) { return (side ? args_.d_input : args_.d_hidden)[updates[r]]; };
-    const auto input = [&](int r) { return args_.d_inputs[2 * updates[r] + side]; };
-    weights_[side].apply(panel, count, gates, input, side ? Result::kSet : Result::kAdd);
-  }
-
   const TowerBackward args_;
   const Matrix<float> d_attended_;
   const Product weights_[2];
-  std::vector<int32_t> senders_[2], sender_waves_[2];
 };
 
 }  // namespace METATGN_ISA

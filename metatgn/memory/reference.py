@@ -90,3 +90,22 @@ def attend(query: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor) -
     """The context of `query` [heads, queries, width] over `neighbors` [queries, k, width]."""
     scores = torch.einsum("hqw,qkw->hqk", query, neighbors).masked_fill(~present, -1e30)
     return torch.einsum("hqk,qkw->hqw", scores.softmax(-1) * present * dropout, neighbors)
+
+
+def summarize(
+    queries: Tensor,
+    key: Tensor,
+    value: Tensor,
+    heads: int,
+    neighbors: Tensor,
+    present: Tensor,
+    dropout: Tensor,
+) -> Tensor:
+    """Attention with its key and value matrices [units, width], whose units the heads share."""
+    parts = zip(queries.tensor_split(heads, 1), key.tensor_split(heads), strict=True)
+    context = attend(
+        torch.stack([query @ rows for query, rows in parts]), neighbors, present, dropout
+    )
+    return torch.cat(
+        [c @ rows.T for c, rows in zip(context, value.tensor_split(heads), strict=True)], 1
+    )

@@ -23,11 +23,10 @@ class Summary(nn.Module):
 
     def forward(self, state: Tensor, neighbors: Tensor, present: Tensor) -> Tensor:
         """In plain torch, for `state` [n, dim] and `neighbors` [n, k, width]."""
-        queries = (self.scale * self.query(state)).tensor_split(self.heads, 1)
-        keys, values = (layer.weight.tensor_split(self.heads) for layer in (self.key, self.value))
-        pushed = torch.stack([query @ key for query, key in zip(queries, keys, strict=True)])
-        context = reference.attend(pushed, neighbors, present, state.new_ones(()))
-        return state + torch.cat([c @ value.T for c, value in zip(context, values, strict=True)], 1)
+        projected = self.scale * self.query(state), self.key.weight, self.value.weight
+        return state + reference.summarize(
+            *projected, self.heads, neighbors, present, torch.ones(())
+        )
 
     def fused(
         self, cell: nn.Module, loaded: Tensor, features: Tensor, frequencies: Tensor, plan: Plan

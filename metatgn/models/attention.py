@@ -6,18 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from metatgn.config import Config
-from metatgn.memory import NeighborLists, Step, Tower, ops
+from metatgn.memory import NeighborLists, Step, Tower
+from metatgn.memory.attention import Neighborhood, attend
 from metatgn.models.embeddings import Embedding
 from metatgn.task import Task
 
 
 class AttentionLayer(nn.Module):
-    """Multi-head attention that never projects a neighbour.
-
-    With one query for each node, q . (K x) = (K'q) . x and sum(a V x) = V sum(a x). So the key
-    matrix goes into the query, the kernel attends over raw rows, and the value matrix comes last.
-    """
-
     def __init__(self, config: Config, tower: Tower) -> None:
         super().__init__()
         dim, width = config.dim, tower.message_width
@@ -30,23 +25,13 @@ class AttentionLayer(nn.Module):
         self.merge = nn.Sequential(nn.Linear(inner + dim, dim), nn.ReLU(), nn.Linear(dim, dim))
 
     def forward(self, own: Tensor, step: Step, lists: NeighborLists, frequencies: Tensor) -> Tensor:
-        by_head = self.heads, self.head_dim, -1
-        query = (self.query(own) / math.sqrt(self.head_dim)).unflatten(1, by_head[:2])
-        context, _ = ops.attention(
-            torch.bmm(query.transpose(0, 1), self.key.weight.view(by_head)),
-            step.rows,
-            step.features,
-            frequencies,
-            lists.rows,
-            lists.events,
-            lists.ages,
-            self._dropout_factors(own, lists.rows.shape),
-            lists.reader_offsets,
-            lists.reader_positions,
-            step.constant_rows,
+        dropout = self._dropout_factors(own, lists.rows.shape)
+        around = Neighborhood(
+            step.features, frequencies, lists, self.heads, dropout, step.constant_rows
         )
-        summary = torch.bmm(context, self.value.weight.view(by_head).mT)
-        return self.merge(torch.cat([*summary, own], 1))
+        queries = self.query(own) / math.sqrt(self.head_dim)
+        summary = attend(queries, self.key.weight, self.value.weight, step.rows, around)
+        return self.merge(torch.cat([summary, own], 1))
 
     def _dropout_factors(self, like: Tensor, shape: torch.Size) -> Tensor:
         if not (self.training and self.dropout):

@@ -9,7 +9,9 @@ from torch.testing import assert_close
 from metatgn import _core
 from metatgn.config import Config
 from metatgn.memory import ops, reference
+from metatgn.memory.attention import Neighborhood, attend
 from metatgn.models.attention import AttentionLayer
+from metatgn.training.fitting import torch_threads
 
 
 class Unfused(nn.GRUCell):
@@ -65,6 +67,33 @@ def test_attention_equals_the_reference(device, dim, features, heads, dropout):
         grad = torch.randn_like(context)
         actual, wanted = (torch.autograd.grad(c, (query, rows), grad) for c in (context, expected))
         assert_close(actual, wanted, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("dim", "features", "heads"), [(1, 0, 1), (12, 3, 3), (100, 172, 2)])
+def test_attention_with_its_matrices_equals_the_reference(device, threads, dim, features, heads):
+    replay, data, _, nodes, _ = start(dim=dim, features=features, batch=59, device=device)
+    frequencies, width = replay.tower.frequencies, replay.tower.message_width
+    for step in replay.steps(nodes, data.time, 59):
+        lists, dropout = step.plan.neighbors, attention_inputs(step, frequencies, heads, 0.3)[7]
+        drawn = (
+            torch.randn(len(lists.rows), dim),
+            *torch.randn(2, dim, width) / width**0.5,
+            step.rows,
+        )
+        *projected, rows = inputs = [
+            tensor.to(device).detach().requires_grad_() for tensor in drawn
+        ]
+        neighbors = reference.neighbors(rows, step.features, frequencies, *lists[:3])
+        expected = reference.summarize(*projected, heads, neighbors, lists.rows >= 0, dropout)
+        grad = torch.randn_like(expected)
+        with torch_threads(threads):
+            actual = attend(
+                *inputs, Neighborhood(step.features, frequencies, lists, heads, dropout, 0)
+            )
+            gradients = [torch.autograd.grad(result, inputs, grad) for result in (actual, expected)]
+        assert_close(actual, expected, **TOLERANCE)
+        assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
 def test_attention_takes_more_neighbours_than_a_block_has_threads(device):
