@@ -7,8 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import streams
+# Before metatgn, so that PyG keeps the default spinning of OpenMP threads, which suits it best.
 import torch
+
+# isort: split
+import streams
 from pyg_tgn import PyGTrainer
 
 from metatgn import Config
