@@ -93,7 +93,8 @@ def test_top_k_is_the_sorted_score_of_all_items_even_above_the_catalogues_size(r
     assert_allclose(best.score, scored(run, best[["src", "dst"]].assign(time=END)), atol=1e-6)
     assert best.score[:30].is_monotonic_decreasing
     assert (
-        metatgn.recommend(run, "3", top=5, at=END).to_pandas().dst.tolist() == best.dst[:5].tolist()
+        metatgn.recommend(run, np.int32(3), top=5, at=END).to_pandas().dst.tolist()
+        == best.dst[:5].tolist()
     )
 
 

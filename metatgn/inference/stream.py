@@ -203,7 +203,7 @@ class Stream:
             if not len(numbers):
                 raise InputError("No event comes before that time. Pass a later --at.")
         else:
-            numbers, nodes = nodes.number([ids] if isinstance(ids, str | int) else ids, side)
+            numbers, nodes = nodes.number([ids] if np.isscalar(ids) else ids, side)
             if not len(numbers):
                 raise InputError("The list of ids is empty.")
             numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
