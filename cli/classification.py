@@ -18,6 +18,12 @@ def classify(
     labels: Annotated[
         Path | None, typer.Option(help="A table of labels. Default: the dataset's.")
     ] = None,
+    unlisted_negative: Annotated[
+        bool,
+        typer.Option(
+            "--unlisted-negative", help="An event that --labels leaves out is 0, not blank."
+        ),
+    ] = False,
     label_delay: Annotated[
         str | None, typer.Option(metavar="45d", help="How long after its event a label is known.")
     ] = None,
@@ -28,6 +34,9 @@ def classify(
     scores: Annotated[Path | None, typer.Option(help="Write each test event's score here.")] = None,
     predict: Annotated[Path | None, typer.Option(help="A table of new events to score.")] = None,
     out: Annotated[Path | None, typer.Option(help="Where to write those events.")] = None,
+    replace_head: Annotated[
+        bool, typer.Option("--replace-head", help="Store this head in place of the run's.")
+    ] = False,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -51,5 +60,5 @@ def classify(
     if out:
         lines.append(f"Wrote {result.rows:,} row(s) to {out}.")
     if not result.stored:
-        lines.append("The run keeps its earlier head. Pass --force to store this one in its place.")
+        lines.append("The run keeps its earlier head. To store this one, pass --replace-head.")
     finish(as_json, asdict(result), table("Labels", ["split", "labels", "positive"], rows), *lines)

@@ -35,8 +35,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a run's test or validation events, beside EdgeBank and popularity."""
-    from metatgn.data import write_table
+    from metatgn.data import check_output, write_table
 
+    if scores:
+        check_output(scores, force)
     count: Any = int(candidates) if candidates and candidates.isdecimal() else candidates
     with progress_bars() as progress:
         result = metatgn.evaluate(

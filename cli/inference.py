@@ -97,7 +97,7 @@ def update(
         Path | None, typer.Option(help="Write each event's score from just before it.")
     ] = None,
     allow_jump: Annotated[
-        bool, typer.Option("--allow-jump", help="Accept times far ahead of all others.")
+        bool, typer.Option("--allow-jump", help="Accept times far from all others.")
     ] = False,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
@@ -112,12 +112,15 @@ def update(
     summary = (
         "Took in {events:,} event(s), {late:,} of them late, and {new_nodes:,} new node(s). "
         "Skipped {duplicates:,} already known."
+        + " For labels that arrive later, use classify --labels."
+        * bool(intake["duplicates"])
     )
     finish(as_json, intake, summary.format(**intake))
 
 
 def _write(answer: "Answer", out: Path, force: bool, as_json: bool) -> None:
     rows, unknown = answer.write(out, force=force), answer.unknown_ids
-    cold = f" {unknown:,} unknown id(s) counted as nodes with no history." if unknown else ""
+    examples = ", ".join(map(repr, answer.unknown[:3]))
+    cold = f" {unknown:,} unknown id(s) count as new nodes, such as {examples}." if unknown else ""
     result = {"path": str(out), "rows": rows, "unknown_ids": unknown}
     finish(as_json, result, f"Wrote {rows:,} row(s) to {out}.{cold}")

@@ -18,7 +18,7 @@ from typing import Any, Literal, TypeVar
 
 import filelock
 
-from metatgn.errors import StorageError
+from metatgn.errors import MetaTGNError, StorageError
 
 Kind = Literal["dataset", "run"]
 T = TypeVar("T")
@@ -38,15 +38,19 @@ def home() -> Path:
     return Path(platformdirs.user_data_dir("metatgn"))
 
 
-@contextmanager
-def replacing(path: Path, *, force: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block ends without an error."""
+def check_writable(path: Path, force: bool) -> None:
     if path.is_dir():
         raise StorageError(f"{path} is a folder. Name a file to write.")
     if path.exists() and not force:
         raise StorageError(f"{path} exists. Choose another name, or pass --force to replace it.")
     if not path.parent.is_dir():
         raise StorageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+
+
+@contextmanager
+def replacing(path: Path, *, force: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends without an error."""
+    check_writable(path, force)
     scratch = path.with_name(_unique(f"partial{path.suffix or '.tmp'}"))
     try:
         yield scratch
@@ -105,14 +109,18 @@ class Folder:
             contents = self._contents()
             try:
                 return load(contents)
+            except MetaTGNError:
+                raise
             except (FileNotFoundError, KeyError, ValueError) as error:
                 # A writer may have committed and removed the files in the meantime.
                 if self._contents().files == contents.files:
                     raise self._damaged(error) from error
 
     @contextmanager
-    def lock(self, *, wait: float = 60) -> Iterator[None]:
+    def lock(self, *, wait: float = 60, create: bool = True) -> Iterator[None]:
         """Be the only writer. On the way out, remove whatever no commit accounts for."""
+        if not create:
+            self._contents()
         created = not self.root.exists()
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.root / _LOCK, timeout=wait)

@@ -50,7 +50,8 @@ def test_the_source_alone_cannot_see_the_events_features_and_replaces_no_head_un
     alone = metatgn.classify(run, source_only=True)
     assert alone.test["auc"] < 0.9
     assert not alone.stored
-    assert metatgn.classify(run, source_only=True, force=True).stored
+    assert not metatgn.classify(run, source_only=True, force=True).stored
+    assert metatgn.classify(run, source_only=True, replace_head=True).stored
 
 
 @pytest.mark.parametrize("columns", [["key"], ["src", "dst", "time"]])
@@ -109,3 +110,22 @@ def test_a_delay_with_a_unit_needs_times_whose_unit_is_known():
     assert parse_delay(5, Schema(), np.array([0, 99])) == 5
     with pytest.raises(InputError, match="172800"):
         parse_delay("2d", Schema(), np.array([0, 99]))
+
+
+def test_a_list_of_positives_is_enough_and_a_clear_rule_gets_confident_scores(run, tmp_path):
+    positives = pd.DataFrame({"id": KNOWN.key[KNOWN.amount > 1], "label": 1})
+    with pytest.raises(InputError, match="--unlisted-negative"):
+        metatgn.classify(run, labels=positives)
+    metatgn.classify(run, labels=positives, unlisted_negative=True, scores=tmp_path / "s.csv")
+    negative, positive = pd.read_csv(tmp_path / "s.csv").groupby("label").label_score.mean()
+    assert negative < 0.05
+    assert positive > 0.8
+
+
+def test_more_epochs_do_not_drop_the_head_unasked(cli, run):
+    cli.json("classify", run)
+    resume = ("train", "--out", run, "--resume")
+    cli.json(*resume)
+    assert "head" in cli.error(*resume, "--epochs", 2)
+    assert metatgn.Stream.open(run).head
+    assert len(cli.json(*resume, "--epochs", 2, "--force")["epochs"]) == 2

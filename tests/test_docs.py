@@ -51,7 +51,7 @@ def test_the_tutorial_goes_from_a_csv_to_recommendations_that_beat_the_baselines
 def test_the_python_guide_trains_a_tower_inside_a_users_own_model(cli):
     variables = follow("python.md", cli)
     assert len(variables["suggestions"]) == 5
-    assert np.mean(variables["losses"][-10:]) < np.mean(variables["losses"][:10]) - 0.05
+    assert np.mean(variables["losses"][-10:]) < np.log(2) - 0.1
     assert variables["own"].model.backend == "reference"
 
 

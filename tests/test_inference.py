@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from streams import SMALL, communities, frame
 
 import metatgn
 from metatgn.errors import InputError, StorageError
+from metatgn.evaluation.scorers import QUERIES
 from metatgn.inference import Intake, Stream
 from metatgn.memory import Replay
 
@@ -146,7 +148,10 @@ def test_two_updates_with_a_restart_equal_one_and_a_retry_is_skipped(cli, run, o
     assert first == {"events": 250, "new_nodes": 5, "duplicates": 0, "late": 0}
     assert metatgn.update(run, B).events == 250
     before = stored(run)
-    for again in A[::-1], KNOWN:
+    assert (
+        cli.json("update", run, tmp_path / "a.csv", "--scores", tmp_path / "s.csv")["events"] == 0
+    )
+    for again in A[::-1], KNOWN, EVENTS[1400:1600]:
         assert metatgn.update(run, again) == Intake(duplicates=len(again))
     assert stored(run) == before
     assert_allclose(scored(run), after(original, A, B), atol=1e-6)
@@ -189,10 +194,11 @@ def test_known_event_ids_are_skipped_one_by_one():
     ("table", "message"),
     [
         (A.assign(time=A.time.where(A.index != 1510, A.time * 1000)), "Row 11 is dated"),
+        (A.assign(time=A.time.where(A.index != 1510, -(10**6))), "absurdly far behind"),
         (A.drop(columns="feature_1"), "feature_1"),
         (A.assign(time=A.time.where(A.index != 1510)), "blank"),
     ],
-    ids=["far ahead", "no feature", "no time"],
+    ids=["far ahead", "far behind", "no feature", "no time"],
 )
 def test_a_bad_update_changes_nothing(run, table, message):
     before = stored(run)
@@ -234,3 +240,61 @@ def test_answers_carry_the_users_own_ids_columns_and_dates(cli, tmp_path):
     assert sorted(zip(vectors.side, vectors.id, strict=True)) == sorted(
         (s, i) for s in ("src", "dst") for i in ids
     )
+
+
+def test_event_ids_must_be_given_and_must_not_be_reused():
+    events = EVENTS.assign(key=[f"e{i}" for i in EVENTS.index])
+    run = metatgn.train(metatgn.prepare(events[:1500], "keyed", id="key"), **SMALL)
+    for take in partial(metatgn.update, run), partial(metatgn.prepare, name="keyed", append=True):
+        with pytest.raises(InputError, match="Row 2 has the id e5"):
+            take(A[:2].assign(key=["new", "e5"]))
+        with pytest.raises(InputError, match="no column key"):
+            take(A)
+
+
+def test_an_event_that_differs_only_in_a_feature_is_no_retry(run):
+    assert metatgn.update(run, A[:1]).events == 1
+    assert metatgn.update(run, A[:1].assign(feature_0=9.0)).events == 1
+    assert metatgn.update(run, pd.concat([A[:1]] * 2)).events == 2
+
+
+def test_one_files_time_format_does_not_change_how_the_next_is_read():
+    dates = pd.to_datetime(KNOWN.index // 10, unit="D").strftime("%d/%m/%Y")
+    run = metatgn.train(metatgn.prepare(KNOWN.assign(time=dates), "dated"), **SMALL)
+    assert metatgn.update(run, A[:1].assign(time="06/15/1970"), time_format="%m/%d/%Y").late == 0
+    assert metatgn.update(run, A[:1].assign(time="02/07/1970")).late == 0
+
+
+def test_a_table_with_no_rows_gives_one_with_no_rows(cli, run, tmp_path):
+    A[:0].to_csv(tmp_path / "none.csv", index=False)
+    assert cli.json("score", run, tmp_path / "none.csv", "--out", tmp_path / "s.csv")["rows"] == 0
+    assert (
+        cli.json("update", run, tmp_path / "none.csv", "--scores", tmp_path / "u.csv")["events"]
+        == 0
+    )
+    assert pd.read_csv(tmp_path / "u.csv").columns[-1] == "score"
+
+
+def test_updating_a_run_that_is_not_there_makes_no_folder(cli, tmp_path):
+    assert "no run" in cli.error("update", tmp_path / "no/such", tmp_path / "a.csv")
+    assert not (tmp_path / "no").exists()
+
+
+def test_the_default_time_of_a_query_does_not_depend_on_the_unit_of_time():
+    def best(time):
+        dataset = metatgn.prepare(KNOWN.assign(time=time), "units", force=True)
+        return metatgn.recommend(metatgn.train(dataset, **SMALL)).to_arrow()
+
+    assert best(KNOWN.index // 10) == best(pd.to_datetime(KNOWN.index // 10, unit="D"))
+
+
+def test_a_long_list_of_candidates_is_scored_in_bounded_steps(original, monkeypatch):
+    sizes, execute = [], Replay.execute
+    monkeypatch.setattr(
+        Replay, "execute", lambda r, p: sizes.append(p.query_rows.numel()) or execute(r, p)
+    )
+    scorer = Stream.open(original).timeline.scorer(np.array([END]))
+    candidates = np.tile(np.arange(90), (2, 60))
+    scores = scorer(np.array([3, 4]), candidates, np.array([END, END]))
+    assert_allclose(scores, np.tile(scores[:, :90], 60), atol=1e-6)
+    assert max(sizes) <= QUERIES + 1

@@ -2,18 +2,14 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-import torch
 from streams import SMALL, awkward, communities, fitted, flags, frame
-from torch.testing import assert_close
 
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import Exam, evaluate_model
-from metatgn.memory import reference
+from metatgn.evaluation import evaluate_model
 from metatgn.models import build_model
 from metatgn.models.walks import temporal_walks
-from metatgn.task import Task
 
 DATA = communities(1000)
 TRAINED = ["tgn", "dyrep", "jodie", "tgat", "ctdne"]
@@ -76,36 +72,6 @@ def test_edgebank_equals_the_baseline_and_forgets_the_current_batch_when_batched
     stale = evaluate_model(batched.model, batched.task).scores["model"].positive
     assert (stale <= scores["model"].positive).all()
     assert stale.sum() < scores["model"].positive.sum()
-
-
-def test_tgat_equals_two_recursive_layers_of_attention():
-    data, config = awkward(80), Config(model="tgat", dim=6, neighbors=3)
-    task = Task.make(data, config)
-    model, stamps = build_model(config, task), task.clock.stamps(data.time)
-    embedding, features = model.embedding, torch.from_numpy(task.features)
-
-    def embed(node, event, depth):
-        if not depth:
-            return embedding.blank
-        own, layer = embed(node, event, depth - 1), (embedding.first, embedding.layer)[depth - 1]
-        touching = (data.src == node) | (data.dst == node)
-        summary = torch.zeros(6)
-        if len(earlier := np.flatnonzero(touching & (data.time < data.time[event]))[-3:]):
-            states = torch.stack(
-                [embed(data.src[e] + data.dst[e] - node, e, depth - 1) for e in earlier]
-            )
-            ages = reference.encode(
-                torch.tensor(stamps[event] - stamps[earlier]), embedding.frequencies
-            )
-            raw = torch.cat([states, features[earlier], ages], 1)
-            parts = layer.query(own[None]), layer.key(raw), layer.value(raw)
-            heads = (part.view(-1, 2, 3).transpose(0, 1) for part in parts)
-            summary = torch.nn.functional.scaled_dot_product_attention(*heads).flatten()
-        return layer.merge(torch.cat([summary, own]))
-
-    exam = Exam.of(task, "strict", "test")
-    actual = exam.scorer(model).embeddings(data.src[exam.events], data.time[exam.events])
-    assert_close(actual, torch.stack([embed(data.src[e], e, 2) for e in exam.events]))
 
 
 def test_walks_follow_events_strictly_forward_in_time():

@@ -76,7 +76,7 @@ def test_a_full_disk_is_a_message_and_the_run_resumes(cli, tmp_path, monkeypatch
 
 def test_resume_refuses_other_options_and_other_data(cli):
     resume = ("--out", metatgn.train("shop", **SMALL).path, "--resume")
-    assert "--lr" in cli.error("train", *resume, "--lr", 0.5)
+    assert cli.error("train", *resume, "--lr", 0.5).startswith("--resume keeps the run's --lr")
     assert "not on demo" in cli.error("train", "demo", *resume)
     assert len(cli.json("train", "shop", *resume, "--levels", 2)["epochs"]) == 1
 
@@ -145,8 +145,33 @@ def test_retraining_starts_from_the_old_weights_on_appended_events():
 
     with pytest.raises(InputError, match="has seen this validation period"):
         metatgn.train("shop", init=old.path, val_from=int(DATA.time[500]))
+    metatgn.prepare(frame(DATA)[::-1], "renamed", features="feature_0,feature_1")
+    with pytest.raises(InputError, match="has seen this validation period"):
+        metatgn.train("renamed", init=old.path, val_from=int(DATA.time[500]))
+    with pytest.raises(InputError, match="--history"):
+        metatgn.train("shop", init=old.path, preset="paper")
     with pytest.raises(InputError, match="--dim"):
         metatgn.train("shop", init=old.path, dim=16)
+
+
+def test_retraining_keeps_the_old_runs_options_unless_told_otherwise():
+    old = metatgn.train("shop", **SMALL, neighbors=3, augment=False)
+    kept = metatgn.train("shop", init=old, epochs=1).config
+    changed = metatgn.train("shop", init=old, epochs=1, levels=3).config
+    assert (kept.neighbors, kept.augment, changed.neighbors, changed.augmentation.levels) == (
+        3,
+        False,
+        3,
+        3,
+    )
+
+
+def test_a_run_that_names_a_gpu_opens_on_the_cpu():
+    run = metatgn.train("shop", **SMALL)
+    manifest = run.path / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"device": "auto"', '"device": "cuda"'))
+    assert metatgn.Run.open(run.path, "cpu").config.device == "cuda"
+    assert metatgn.evaluate(run.path, device="cpu").test == pytest.approx(run.test, abs=1e-3)
 
 
 def test_help_imports_neither_torch_nor_pandas():

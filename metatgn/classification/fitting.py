@@ -99,7 +99,8 @@ def _count(parts: dict[str, np.ndarray], labels: np.ndarray, tested: bool) -> di
         if not 0 < positives < len(events) and (name == "train" or (name == "test" and tested)):
             raise InputError(
                 f"The {name} split has only one class: {positives:,} of its {len(events):,} usable "
-                "labels are 1. Add labels, shorten --label-delay, or train the run with other cuts."
+                "labels are 1. Add labels, shorten --label-delay, or train the run with other "
+                "cuts. If --labels lists only positives, pass --unlisted-negative."
             )
     return counts
 
@@ -118,7 +119,7 @@ def _trained(
         held = [inputs[rows] for rows in classes]
 
     optimizer = torch.optim.AdamW(head.parameters(), lr=3e-4, fused=True)
-    best, best_check, best_state = -math.inf, 0, head.state_dict()
+    best, best_check, best_state = (-math.inf, 0.0), 0, head.state_dict()
     for check in range(_CHECKS):
         progress("Fitting the head", check, _CHECKS)
         head.train()
@@ -128,8 +129,13 @@ def _trained(
             binary_cross_entropy_with_logits(head(inputs[batch]), labels[batch]).backward()
             optimizer.step()
         negative, positive = map(head.eval().scores, held)
-        if (auc := classification(positive, negative)["auc"]) > best:
-            best, best_check = auc, check
+        # Once the classes are told apart, training goes on while it parts them further.
+        quality = (
+            round(classification(positive, negative)["auc"], 3),
+            round(positive.mean() - negative.mean(), 3),
+        )
+        if quality > best:
+            best, best_check = quality, check
             best_state = {name: value.clone() for name, value in head.state_dict().items()}
         if check - best_check >= _PATIENCE:
             break

@@ -12,7 +12,7 @@ from metatgn.data.schema import Column, Schema
 from metatgn.data.sources import Source, read_ids
 from metatgn.data.splits import quantile_cuts
 from metatgn.data.summary import Summary, summarize
-from metatgn.data.writing import write_table
+from metatgn.data.writing import check_output, write_table
 
 __all__ = [
     "LIMITS",
@@ -26,6 +26,7 @@ __all__ = [
     "Source",
     "Summary",
     "TableOptions",
+    "check_output",
     "datasets",
     "last_prepared",
     "load",

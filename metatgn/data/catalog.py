@@ -15,6 +15,7 @@ from metatgn.data.demo import simulate
 from metatgn.data.downloads import BENCHMARKS
 from metatgn.data.importing import import_table, join_node_features
 from metatgn.data.layouts import TableOptions
+from metatgn.data.repeats import count_repeats, require_ids, signatures
 from metatgn.data.rows import Rows
 from metatgn.data.sources import Source
 from metatgn.errors import InputError, StorageError
@@ -200,6 +201,7 @@ def _appended(
         time_format=options.get("time_format"),
         progress=progress,
     )
+    require_ids(dataset.schema.event_id, rows.event_ids is not None)
     # With no event ids, only a table that is wholly stored already is known to be a retry.
     repeats = _stored_repeats(dataset, rows) if rows.event_ids is None else 0
     if repeats == len(rows):
@@ -209,7 +211,7 @@ def _appended(
     notes = [f"Appended {len(result) - len(dataset):,} event(s)."]
     if 0 < repeats < len(rows):
         notes.append(
-            f"{repeats:,} of them repeat the ends and time of a stored event. If your exports "
+            f"{repeats:,} of them repeat a stored event. If your exports "
             "overlap, prepare the dataset with --id so that such rows are skipped."
         )
     result = replace(result, notes=tuple(notes))
@@ -218,9 +220,8 @@ def _appended(
 
 
 def _stored_repeats(dataset: Dataset, rows: Rows) -> int:
-    """How many rows have the ends and the time of a stored event."""
-    import pandas as pd
-
-    near = np.isin(dataset.time, rows.time)
-    stored = pd.MultiIndex.from_arrays([dataset.src[near], dataset.dst[near], dataset.time[near]])
-    return int(pd.MultiIndex.from_arrays([rows.src, rows.dst, rows.time]).isin(stored).sum())
+    """How many rows have the ends, time and features of a stored event."""
+    near = np.flatnonzero(np.isin(dataset.time, rows.time))
+    stored = (c[near] for c in (dataset.src, dataset.dst, dataset.time, dataset.features))
+    new = signatures(rows.src, rows.dst, rows.time, rows.features) if len(near) else near
+    return count_repeats(new, signatures(*stored))

@@ -13,6 +13,7 @@ from metatgn.data.limits import check_limit
 from metatgn.data.new_rows import read_rows
 from metatgn.data.nodes import Nodes
 from metatgn.data.ordering import take_events, time_order
+from metatgn.data.repeats import refuse_reused_id
 from metatgn.data.rows import Rows, first_occurrences
 from metatgn.data.schema import Schema, numbered_columns
 from metatgn.data.sources import Source
@@ -113,7 +114,12 @@ class Dataset:
         new = first == np.arange(len(rows))
         if self.event_ids is not None:
             # This way round, the hash table is built of the few new ids.
-            new[pc.index_in(self.event_ids, rows.event_ids).drop_null().to_numpy()] = False
+            found = pc.index_in(self.event_ids, rows.event_ids, skip_nulls=True)
+            stored, row = np.flatnonzero(found.is_valid()), found.drop_null().to_numpy()
+            same = (self.src[stored] == rows.src[row]) & (self.dst[stored] == rows.dst[row])
+            for reused in row[~same | (self.time[stored] != rows.time[row])][:1]:
+                refuse_reused_id(reused, rows.event_ids[reused])
+            new[row] = False
         return new | rows.event_ids.is_null().to_numpy(zero_copy_only=False)
 
     def append(self, rows: Rows) -> "Dataset":

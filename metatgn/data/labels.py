@@ -20,9 +20,14 @@ _EPOCH_SECONDS = 10**8, 10**10  # 1973 to 2286
 
 
 def join_labels(
-    source: Source, events: dict[str, Any], schema: Schema, nodes: Nodes, **reading: Any
+    source: Source,
+    events: dict[str, Any],
+    schema: Schema,
+    nodes: Nodes,
+    unlisted: float,
+    **reading: Any,
 ) -> tuple[np.ndarray, int]:
-    """A label for each of `events`, NaN where the table has none, and how many rows matched none.
+    """A label for each of `events`, `unlisted` where no row names it, and how many rows name none.
 
     `events` has `src`, `dst`, `time` and perhaps `id`. Rows match by event id if the table has that
     column, and otherwise by their ends and time.
@@ -35,7 +40,7 @@ def join_labels(
     label = next(filter(None, map(table.find, usual)), None)
     if label is None:
         raise table.missing("column label", "Give the table a header, with a column named label.")
-    key = schema.event_id and table.find(schema.event_id)
+    key = schema.event_id and (table.find(schema.event_id) or table.find("id"))
     columns = table.read([label, key] if key else [label])
     with table.blame(label):
         values = cells.read_numbers(
@@ -64,7 +69,7 @@ def join_labels(
         raise InputError(
             f"No row of {table.title} matches an event of the run. Check ids and times."
         )
-    return given["min"].reindex(wanted).to_numpy(np.float32), unmatched
+    return given["min"].reindex(wanted, fill_value=unlisted).to_numpy(np.float32), unmatched
 
 
 def parse_delay(delay: str | float, schema: Schema, time: np.ndarray) -> float:

@@ -52,7 +52,9 @@ def read_rows(
     if not table.has_header:
         roles = {getattr(local, role): role for role in _ROLES}
         columns = columns.rename_columns([roles.get(name, name) for name in table.names])
-    return replace(rows, schema=replace(schema, time_style=rows.schema.time_style), table=columns)
+    # How this table spells its dates says nothing about the next one.
+    style = replace(rows.schema.time_style, date_format=schema.time_style.date_format)
+    return replace(rows, schema=replace(schema, time_style=style), table=columns)
 
 
 def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:

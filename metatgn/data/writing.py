@@ -13,10 +13,19 @@ from pyarrow import csv
 
 from metatgn.data.cells import is_text
 from metatgn.errors import InputError
-from metatgn.storage import replacing
+from metatgn.storage import check_writable, replacing
 
 # What a spreadsheet would run. "-5", "+4917" and "@ann" call nothing, and are written unchanged.
 _FORMULA = r"(?s)^(\s*(?:=|[-+@].*[(|!]))"
+
+
+def check_output(path: str | os.PathLike[str], force: bool) -> Path:
+    """Refuse now what `write_table` would refuse later."""
+    path = Path(path)
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .parquet.")
+    check_writable(path, force)
+    return path
 
 
 def write_table(
@@ -26,14 +35,11 @@ def write_table(
 
     The path is checked before the first table is asked for.
     """
-    path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .parquet.")
+    path = check_output(path, force)
     count = 0
     with replacing(path, force=force) as scratch, scratch.open("wb") as file:
         tables: Iterator[pa.Table] = iter([batches] if isinstance(batches, pa.Table) else batches)
-        if suffix == ".csv":
+        if path.suffix.lower() == ".csv":
             for position, table in enumerate(tables):
                 _write_csv(table, file, header=position == 0)
                 count += len(table)

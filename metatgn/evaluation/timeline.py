@@ -1,6 +1,8 @@
 """Every event that a run knows, in time order, and the memory that they lead to."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -37,7 +39,7 @@ class Timeline:
         self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
         self.features = EventFeatures(task.features)
         self.snapshot: Snapshot | None = None
-        self.size = len(data)
+        self.size, self._training_time = len(data), data.time[: task.split.train_end]
         # The published protocol keeps hidden nodes' training events out of memory.
         remembered = np.arange(self.size) >= task.split.train_end
         remembered[task.training] = True
@@ -57,9 +59,16 @@ class Timeline:
 
     @property
     def present(self) -> int | float:
-        """The first time after all events."""
+        """Just after all events, by a step that is the same in any unit of time."""
         last = self["time"][-1].item()
-        return last + 1 if self.clock.integer else float(np.nextafter(last, np.inf))
+        return max(
+            last + self._finest_gap, last if self.clock.integer else math.nextafter(last, math.inf)
+        )
+
+    @cached_property
+    def _finest_gap(self) -> int | float:
+        gaps = np.diff(self._training_time)
+        return gaps[gaps > 0].min().item()
 
     def count_before(self, time: float) -> int:
         return int(np.searchsorted(self["time"], time))

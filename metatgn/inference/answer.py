@@ -1,7 +1,7 @@
 """The result of a query: a table that is made in pieces, so that it can outgrow memory."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Answer:
     pieces: Callable[[], Iterable[pa.Table]]
-    unknown_ids: int = 0
-    """How many distinct ids in the query the run has never met. They count as cold nodes."""
+    unknown: Sequence[str] = ()
+    """The ids in the query that the run has never met. They count as nodes with no history."""
+
+    @property
+    def unknown_ids(self) -> int:
+        return len(self.unknown)
 
     def to_arrow(self) -> pa.Table:
         return pa.concat_tables(self.pieces())

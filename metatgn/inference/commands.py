@@ -1,10 +1,11 @@
 """One query or one update on a stored run. For many, open a `Stream` once."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from metatgn.config import Device
-from metatgn.data import Source
+from metatgn.data import Source, check_output
 from metatgn.inference.answer import Answer
 from metatgn.inference.intake import Intake
 from metatgn.inference.stream import Ids, Stream
@@ -44,13 +45,23 @@ def update(
     replace one.
     """
     folder = run_folder(run)
-    with folder.lock():
+    with folder.lock(create=False):
         stream = Stream.open(run, device)
         intake = stream.observe(events, allow_jump=allow_jump, skip_retry=True, **reading)
+        # A retry finds the scores that the first try wrote, or writes them if that one failed to.
+        if (
+            scores is not None
+            and intake.duplicates
+            and not (intake.events or force)
+            and Path(scores).is_file()
+        ):
+            scores = None
         if scores is not None:
-            scored = stream.label if stream.head else stream.score
-            scored(events, **reading).write(scores, force=force)
+            check_output(scores, force)
+            scored = (stream.label if stream.head else stream.score)(events, **reading)
         if intake.events:
             with folder.commit() as contents:
                 stream.write(contents)
+    if scores is not None:
+        scored.write(scores, force=force)
     return intake

@@ -1,6 +1,5 @@
 """The events that a run has taken in since it was trained, and the rules for taking more."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,16 +7,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from metatgn.data import Dataset, Rows
 from metatgn.data.cells import TEXT
+from metatgn.data.repeats import count_repeats, refuse_reused_id, require_ids, signatures
 from metatgn.errors import InputError
+from metatgn.evaluation.timeline import Timeline
 from metatgn.storage import Contents
 from metatgn.task import Task
 
 _PREFIX = "added-"
 JUMP = 10
-"""A time is absurd if it skips ahead by more than this many times the whole history before it."""
+"""A time is absurd if it lies beyond all others by more than this many times their span."""
 _YEAR = 366 * 86_400 * 10**9
 
 
@@ -45,13 +47,12 @@ class Added:
         if f"{_PREFIX}dataset" in contents.meta:
             self.stored = Dataset.read(contents, _PREFIX)
         self.nodes, self.schema = self.stored.nodes, self.stored.schema
-        self._fingerprints = list(contents.meta.get("fingerprints", []))
         self._pieces: list[Rows] = []
 
     @cached_property
-    def _event_ids(self) -> set[str]:
-        parts = (part.event_ids for part in (self._task.dataset, self.stored))
-        return {value for ids in parts if ids is not None for value in ids.to_pylist()}
+    def _known(self) -> dict[str, int]:
+        """The signature of the event behind each id."""
+        return _by_id(self._task.dataset) | _by_id(self.stored)
 
     def labels_and_ids(self) -> tuple[np.ndarray, pa.Array]:
         """Of the run's own events and then of the stored ones, blank where there are none."""
@@ -59,28 +60,21 @@ class Added:
 
     def unknown(self, rows: Rows) -> Rows:
         """The rows whose event id, if they have one, is new."""
+        require_ids(self.schema.event_id, rows.event_ids is not None)
         if rows.event_ids is None:
             return rows
-        first = {value: row for row, value in reversed([*enumerate(rows.event_ids.to_pylist())])}
-        new = sorted(row for value, row in first.items() if value not in self._event_ids)
-        return rows if len(new) == len(rows) else rows.take(np.array(new, np.intp))
-
-    def is_retry(self, rows: Rows) -> bool:
-        """Whether this very table, in any row order, was taken in or trained on."""
-        if rows.event_ids is not None:
-            return False
-        known, data = self._fingerprints, self._task.dataset
-        if len(rows) == len(data):
-            known = [*known, _fingerprint(replace(data, features=self._task.features))]
-        return _fingerprint(rows) in known
-
-    def note_table(self, rows: Rows) -> None:
-        if rows.event_ids is None:
-            self._fingerprints.append(_fingerprint(rows))
+        new: dict[str, int] = {}
+        marks = signatures(rows.src, rows.dst, rows.time).tolist()
+        for row, value in enumerate(rows.event_ids.to_pylist()):
+            if value not in self._known:
+                new.setdefault(value, row)
+            elif self._known[value] != marks[row]:
+                refuse_reused_id(row, value)
+        return rows if len(new) == len(rows) else rows.take(np.array([*new.values()], np.intp))
 
     def append(self, rows: Rows) -> None:
         if rows.event_ids is not None:
-            self._event_ids.update(rows.event_ids.to_pylist())
+            self._known.update(_by_id(rows))
         self.nodes, self.schema = rows.nodes, rows.schema
         self._pieces.append(replace(rows, table=rows.table.select([])))
 
@@ -90,33 +84,42 @@ class Added:
             self._pieces = []
         if len(self.stored):
             self.stored.write(contents, _PREFIX)
-            contents.meta["fingerprints"] = self._fingerprints
 
 
-def check_jumps(rows: Rows, history: np.ndarray) -> None:
-    """Refuse a time far ahead of all others, such as milliseconds among seconds."""
-    ahead = np.flatnonzero(rows.time > history[-1])
-    ahead = ahead[np.argsort(rows.time[ahead], kind="stable")]
-    times = np.concatenate([history[-1:], rows.time[ahead]]).astype(np.float64)
-    allowed = np.maximum(JUMP * (times[:-1] - history[0]), _YEAR * (rows.schema.time_unit == "ns"))
-    for jump in np.flatnonzero(np.diff(times) > allowed)[:1]:
-        time, last = rows.schema.format_times(np.array([rows.time[ahead[jump]], history[-1]]))
-        raise InputError(
-            f"Row {ahead[jump] + 1:,} is dated {time}, absurdly far ahead of the run's last event "
-            f"at {last}. Nothing was taken in. Correct the time or its unit, or pass --allow-jump."
-        )
+def is_retry(rows: Rows, timeline: Timeline) -> bool:
+    """Without ids, only a table whose every row is a known event can be told to be sent again."""
+    if rows.event_ids is not None or rows.time.max() > timeline["time"][-1]:
+        return False
+    near = np.flatnonzero(np.isin(timeline["time"], rows.time))
+    features = timeline.features.take(torch.from_numpy(timeline["event"][near])).numpy()
+    known = signatures(
+        timeline["src"][near], timeline["dst"][near], timeline["time"][near], features
+    )
+    new = signatures(rows.src, rows.dst, rows.time, rows.features)
+    return count_repeats(new, known) == len(rows)
 
 
-def _fingerprint(events: Rows | Dataset) -> str:
-    time = events.time
-    whole = time.astype(np.int64) if time.dtype.kind == "f" and not (time % 1).any() else time
-    # A sum of each row's bits is enough to tell features apart, and gives ties an order.
-    features = (events.features + 0.0).view(np.int32).sum(1, dtype=np.int64)
-    columns = [features, events.dst, events.src, whole]
-    order = np.lexsort(columns)
-    return hashlib.blake2b(
-        b"".join(c[order].tobytes() for c in columns), digest_size=12
-    ).hexdigest()
+def check_jumps(rows: Rows, first: float, last: float) -> None:
+    """Refuse a time far from all between `first` and `last`, such as milliseconds among seconds."""
+    for sign, start, end, way in (1, first, last, "ahead of"), (-1, last, first, "behind"):
+        beyond = np.flatnonzero(sign * rows.time > sign * end)
+        beyond = beyond[np.argsort(sign * rows.time[beyond], kind="stable")]
+        reach = sign * (np.append(end, rows.time[beyond]).astype(np.float64) - start)
+        allowed = np.maximum(JUMP * reach[:-1], _YEAR * (rows.schema.time_unit == "ns"))
+        for row in beyond[np.diff(reach) > allowed][:1]:
+            time, edge = rows.schema.format_times(np.array([rows.time[row], end]))
+            raise InputError(
+                f"Row {row + 1:,} is dated {time}, absurdly far {way} the run's events, which "
+                f"reach {edge}. Nothing was taken in. Correct the time or its unit, or pass "
+                "--allow-jump."
+            )
+
+
+def _by_id(events: Rows | Dataset) -> dict[str, int]:
+    if events.event_ids is None:
+        return {}
+    marks = signatures(events.src, events.dst, events.time)
+    return dict(zip(events.event_ids.to_pylist(), marks.tolist(), strict=True))
 
 
 def _joined(pieces: list[Rows]) -> Rows:

@@ -10,7 +10,7 @@ import torch
 
 from metatgn.classification import Head, fit_head
 from metatgn.config import Device
-from metatgn.data import Source, write_table
+from metatgn.data import Source, check_output, write_table
 from metatgn.data.labels import join_labels, parse_delay
 from metatgn.errors import InputError
 from metatgn.evaluation.metrics import Metrics
@@ -28,7 +28,7 @@ class Labelled:
     labels: dict[str, int]
     """How many labels each part had, how many were 1, and how many went unused and why."""
     stored: bool
-    """Whether this head is the run's. One trained otherwise is replaced only with `force`."""
+    """Whether this head is the run's. Another is replaced only with `replace_head`."""
     rows: int = 0
     """How many new events were scored."""
 
@@ -37,11 +37,13 @@ def classify(
     run: RunLike,
     *,
     labels: Source | None = None,
+    unlisted_negative: bool = False,
     label_delay: str | float | None = None,
     source_only: bool = False,
     scores: Path | None = None,
     predict: Source | None = None,
     out: Path | None = None,
+    replace_head: bool = False,
     force: bool = False,
     device: Device = "auto",
     progress: Progress = silent,
@@ -56,45 +58,60 @@ def classify(
         raise InputError(
             "--predict and --out go together: the new events, and where to write them."
         )
-    folder = run_folder(run)
-    with folder.lock():
-        stream = Stream.open(run, device)
-        old, asked = stream.head, labels is not None or label_delay or source_only or scores
-        if old is None or predict is None or asked:
-            stream.head, report, tested = _fit(
-                stream, labels, label_delay, source_only, progress, reading
-            )
-        else:
-            report = folder.read(lambda contents: contents.meta["head"])
-        answer = None if predict is None else stream.label(predict, **reading)
-        if scores:
-            write_table(scores, tested, force=force)
-        rows = answer.write(out, force=force) if answer and out else 0
+    if unlisted_negative and labels is None:
+        raise InputError("--unlisted-negative applies to a table of labels. Pass --labels too.")
+    for path in filter(None, (scores, out)):
+        check_output(path, force)
+    stream = Stream.open(run, device)
+    old = stream.head
+    if old is None or predict is None or labels is not None or label_delay or source_only or scores:
+        given, unmatched = _labels(stream, labels, unlisted_negative, reading)
+        stream.head, report, tested = _fit(stream, given, label_delay, source_only, progress)
+        report["labels"]["unmatched"] = unmatched
+    else:
+        report = run_folder(run).read(lambda contents: contents.meta["head"])
+    answer = None if predict is None else stream.label(predict, **reading)
 
-        assert stream.head is not None
-        state = stream.head.state_dict()
-        same = old is not None and all(map(torch.equal, old.state_dict().values(), state.values()))
-        if (stored := same or force or old is None) and not same:
-            with folder.commit() as contents:
-                write_tensors(contents, HEAD, state)
-                contents.meta["head"] = report
+    assert stream.head is not None
+    state = stream.head.state_dict()
+    same = old is not None and all(map(torch.equal, old.state_dict().values(), state.values()))
+    if (stored := same or replace_head or old is None) and not same:
+        with stream.committing() as contents:
+            write_tensors(contents, HEAD, state)
+            contents.meta["head"] = report
+    if scores:
+        write_table(scores, tested, force=force)
+    rows = answer.write(out, force=force) if answer and out else 0
     return Labelled(report["test"], report["labels"], stored, rows)
+
+
+def _events(stream: Stream) -> dict[str, Any]:
+    """The ends, time, label and id of each event, in the timeline's order."""
+    (labels, ids), order = stream.added.labels_and_ids(), stream.timeline["event"]
+    events = {name: stream.timeline[name] for name in ("src", "dst", "time")}
+    return events | {"label": labels[order], "id": ids.take(order)}
+
+
+def _labels(
+    stream: Stream, source: Source | None, unlisted_negative: bool, reading: dict[str, Any]
+) -> tuple[dict[str, Any], int]:
+    """The events with the labels to use, and how many rows of `source` matched no event."""
+    events, added = _events(stream), stream.added
+    if source is None:
+        return events, 0
+    unlisted = 0 if unlisted_negative else np.nan
+    labels, unmatched = join_labels(source, events, added.schema, added.nodes, unlisted, **reading)
+    return events | {"label": labels}, unmatched
 
 
 def _fit(
     stream: Stream,
-    source: Source | None,
+    events: dict[str, Any],
     delay: str | float | None,
     source_only: bool,
     progress: Progress,
-    reading: dict[str, Any],
 ) -> tuple[Head, dict[str, Any], pa.Table]:
-    timeline, added, unmatched = stream.timeline, stream.added, 0
-    events: dict[str, Any] = {name: timeline[name] for name in ("src", "dst", "time")}
-    labels, ids = added.labels_and_ids()
-    labels, events["id"] = labels[timeline["event"]], ids.take(timeline["event"])
-    if source is not None:
-        labels, unmatched = join_labels(source, events, added.schema, added.nodes, **reading)
+    timeline, added, labels = stream.timeline, stream.added, events["label"]
     result = fit_head(
         stream.run.model,
         stream.run.task,
@@ -114,5 +131,5 @@ def _fit(
     }
     if added.schema.event_id:
         columns = {"id": events["id"].take(test)} | columns
-    report = {"test": result.test, "labels": result.counts | {"unmatched": unmatched}}
+    report = {"test": result.test, "labels": result.counts}
     return result.head, report, pa.table(columns)

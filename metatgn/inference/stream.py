@@ -1,6 +1,7 @@
 """A run held in memory: load it once, then take in events and answer queries."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from typing import Any, Literal
@@ -17,13 +18,13 @@ from metatgn.errors import InputError, StorageError
 from metatgn.evaluation.negatives import pair_keys
 from metatgn.evaluation.timeline import Snapshot, Timeline
 from metatgn.inference.answer import Answer
-from metatgn.inference.intake import Added, Intake, check_jumps
+from metatgn.inference.intake import Added, Intake, check_jumps, is_retry
 from metatgn.inference.ranking import Ranking
 from metatgn.run import HEAD, MEMORY, Run, RunLike, read_tensors, run_folder, write_tensors
 from metatgn.storage import Contents
 
 Time = str | float | date
-Ids = Iterable[str | int] | str | int
+Ids = Iterable[str | int] | str | int | np.integer
 
 ROWS_IN_MEMORY = 2**22
 """A longer list of recommendations is computed as it is read."""
@@ -105,7 +106,10 @@ class Stream:
                 yield pa.table(list(columns), names=["src", "rank", "dst", "score"])
                 check_moment()
 
-        unknown = int((src == timeline.nodes).sum() + (dst == timeline.nodes).sum())
+        unknown = [
+            *src_ids.filter(src == timeline.nodes).to_pylist(),
+            *dst_ids.filter(dst == timeline.nodes).to_pylist(),
+        ]
         if len(src) * min(top, len(dst)) > ROWS_IN_MEMORY:
             return Answer(pieces, unknown)
         tables = [*pieces()]
@@ -129,17 +133,15 @@ class Stream:
     ) -> Intake:
         """Take in new events and nodes. Rows with a known event id are skipped.
 
-        With `skip_retry`, so is a whole table without event ids that was taken in before.
+        With `skip_retry`, so is a table without event ids whose every row is a known event.
         """
         added, timeline = self.added, self.timeline
         rows = self._read(events, True, reading)
         if not allow_jump:
-            check_jumps(rows, timeline["time"])
+            check_jumps(rows, self.run.task.dataset.time[0], timeline["time"][-1])
         new = added.unknown(rows)
-        if not len(new) or (skip_retry and added.is_retry(rows)):
+        if not len(new) or (skip_retry and is_retry(rows, timeline)):
             return Intake(duplicates=len(rows))
-        if skip_retry:
-            added.note_table(rows)
         late = int((new.time < timeline["time"][-1]).sum())
         intake = Intake(len(new), len(new.nodes) - len(added.nodes), len(rows) - len(new), late)
         added.append(new)
@@ -148,14 +150,20 @@ class Stream:
 
     def save(self) -> None:
         """Store the observed events and the memory in the run's folder, as one change."""
+        with self.committing() as contents:
+            self.write(contents)
+
+    @contextmanager
+    def committing(self) -> Iterator[Contents]:
+        """One change to the run's folder, unless another has come since this stream read it."""
         folder = run_folder(self.run)
-        with folder.lock(), folder.commit() as contents:
+        with folder.lock(create=False), folder.commit() as contents:
             if contents.files != self._files:
                 raise StorageError(
-                    f"The run {folder.root} has changed since this stream was opened. Open it "
-                    "again, and observe the events there."
+                    f"The run {folder.root} has changed since it was opened, so nothing was "
+                    "stored. Open it again, and repeat this."
                 )
-            self.write(contents)
+            yield contents
         self._files = contents.files
 
     def write(self, contents: Contents) -> None:
@@ -172,12 +180,10 @@ class Stream:
     def _scored(self, rows: Rows, labelled: bool) -> Answer:
         order, scores = np.argsort(rows.time, kind="stable"), np.empty((1 + labelled, len(rows)))
         ends = np.minimum(np.column_stack([rows.src, rows.dst]), self.timeline.nodes)
-        blocks = np.split(order, range(_PAIRS_AT_ONCE, len(rows), _PAIRS_AT_ONCE))
+        blocks = [order[i : i + _PAIRS_AT_ONCE] for i in range(0, len(rows), _PAIRS_AT_ONCE)]
         for block in blocks:
-            time = rows.time[block]
-            scores[0, block] = self.timeline.scorer(time)(ends[block, 0], ends[block, 1:], time)[
-                :, 0
-            ]
+            (src, dst), time = ends[block].T, rows.time[block]
+            scores[0, block] = self.timeline.scorer(time)(src, dst[:, None], time)[:, 0]
         if labelled and self.head:
             for block in blocks:
                 time, features = rows.time[block], torch.from_numpy(rows.features[block])
@@ -185,10 +191,15 @@ class Stream:
                 scores[1, block] = self.head.scores(
                     head_inputs(scorer, ends[block], time, features, source_only)
                 )
-        added = ["score", "label_score"][: len(scores)]
-        kept = [f"input_{name}" if name in added else name for name in rows.table.column_names]
-        table = pa.table([*rows.table.columns, *scores], names=kept + added)
-        return Answer(lambda: [table], len(rows.nodes) - self.timeline.nodes)
+        added, names = ["score", "label_score"][: len(scores)], rows.table.column_names
+        for name in set(added) & set(names):
+            spare = f"input_{name}"
+            while spare in names:
+                spare = f"input_{spare}"
+            names[names.index(name)] = spare
+        table = pa.table([*rows.table.columns, *scores], names=names + added)
+        unknown = np.arange(self.timeline.nodes, len(rows.nodes))
+        return Answer(lambda: [table], rows.nodes.ids(unknown).to_pylist() if len(unknown) else [])
 
     def _time(self, at: Time | None) -> int | float:
         return self.timeline.present if at is None else self.added.schema.parse_time(at)

@@ -48,12 +48,18 @@ class Fit:
         """The first epoch with the highest validation AP, or 0 before any."""
         return int(max(self.log, key=lambda entry: entry["val_ap"])["epoch"]) if self.log else 0
 
+    @property
+    def done(self) -> bool:
+        """Whether epochs or patience have run out, or there is nothing to learn."""
+        epochs, config = len(self.log), self.config
+        spent = epochs >= config.epochs or epochs - self.best_epoch >= config.patience
+        return spent or self._trainer is None
+
     def epochs(self, progress: Progress = silent) -> Iterator[dict[str, float]]:
         """Train until patience or epochs run out. Yields each epoch's entry in the log."""
         config, exam = self.config, self._validation
-        if self._trainer is None:
-            return
-        while (done := len(self.log)) < config.epochs and done - self.best_epoch < config.patience:
+        while self._trainer and not self.done:
+            done = len(self.log)
             started = time.perf_counter()
             if not done:
                 self.model.embedding.pretrain(self.task, config.seed)

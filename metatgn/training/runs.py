@@ -5,13 +5,14 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.errors import InputError, StorageError
+from metatgn.errors import StorageError
 from metatgn.evaluation import evaluate_model
 from metatgn.inference import Stream
 from metatgn.progress import Progress, silent
@@ -42,26 +43,28 @@ def train(
     """
     options = {name: value for name, value in options.items() if value is not None}
     Config.of(**options)
-    if resume and force:
-        raise InputError("--resume keeps a run and --force replaces it. Drop one of the two.")
-    name = (
-        None
-        if dataset is None
-        else dataset.name
-        if isinstance(dataset, Dataset)
-        else Path(dataset).name
-    )
-    if resume:
-        folder = run_folder(out) if out else _latest_unfinished(name)
-        # A run that was stopped in its first epoch left nothing, so to resume it is to start it.
-        resume = dataset is None or folder.exists()
-    if not resume:
-        data = dataset_or_default(dataset)
+    name = _name(dataset)
+    found = (run_folder(out) if out else _latest_unfinished(name)) if resume else None
+    # A run that was stopped in its first epoch left nothing, so to resume it is to start it.
+    if found and found.exists():
+        folder = found
+    elif resume and dataset is None:
+        raise StorageError(
+            f"There is no run to resume{f' at {out}' if out else ''}. One that was stopped in its "
+            "first epoch left nothing: name its dataset, or drop --resume."
+        )
+    else:
+        resume, data = False, dataset_or_default(dataset)
         folder = Folder(Path(out) if out else _new_path(data.name), "run")
 
     with folder.lock(wait=1):
         if resume:
             fit = folder.read(lambda contents: starts.from_checkpoint(contents, name, options))
+            if not (fit.done or force) and folder.read(lambda contents: HEAD in contents):
+                raise StorageError(
+                    "More epochs would outdate this run's head. Pass --force to let it go, and run "
+                    "classify again afterwards."
+                )
         elif folder.occupied() and not force:
             raise StorageError(
                 f"{folder.root} is not empty. Choose another --out, or pass --resume to go on with "
@@ -125,10 +128,17 @@ def _new_path(dataset: str) -> Path:
     return home() / "runs" / f"{dataset}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def _latest_unfinished(dataset: str | None) -> Folder:
+def _name(dataset: DatasetLike) -> str | None:
+    if isinstance(dataset, Dataset):
+        return dataset.name
+    return None if dataset is None else Path(dataset).name
+
+
+def _latest_unfinished(dataset: str | None) -> Folder | None:
     manifests = sorted(home().glob(f"runs/*/{MANIFEST}"), key=lambda path: -path.stat().st_mtime)
     for folder in (Folder(manifest.parent, "run") for manifest in manifests):
-        results, name = folder.read(lambda c: (c.meta["results"], c.meta["dataset"]["name"]))
-        if results is None and dataset in (None, name):
-            return folder
-    raise StorageError("There is no unfinished run to resume. Name its folder with --out.")
+        with suppress(StorageError):
+            results, name = folder.read(lambda c: (c.meta["results"], c.meta["dataset"]["name"]))
+            if results is None and dataset in (None, name):
+                return folder
+    return None

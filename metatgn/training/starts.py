@@ -3,8 +3,11 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from metatgn.config import PRESETS, Config, flag
+import numpy as np
+
+from metatgn.config import PRESETS, TOWER_OPTIONS, Config, flag
 from metatgn.data import Dataset
+from metatgn.data.repeats import count_repeats, signatures
 from metatgn.errors import InputError
 from metatgn.run import WEIGHTS, Run, read_tensors
 from metatgn.storage import Contents
@@ -14,6 +17,7 @@ from metatgn.training.fitting import Fit
 CHECKPOINT = "checkpoint.safetensors"
 
 _SHAPE = ("model", "cell", "dim", "heads", "history")
+_INHERITED = ("neighbors", "dropout", "updates", "batch_size")
 _FREE_ON_RESUME = ("epochs", "patience", "device", "threads")
 
 
@@ -24,7 +28,10 @@ def from_nothing(dataset: Dataset, options: dict[str, Any]) -> Fit:
 
 def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run) -> Fit:
     """The weights come with the shape and the feature encodings that give them their meaning."""
-    config = Config.of(**{name: getattr(earlier.config, name) for name in _SHAPE} | options)
+    given = _with_preset(options)
+    tower = ("augment", *TOWER_OPTIONS)
+    inherited = (*_SHAPE, *_INHERITED, *(() if given.keys() & tower else tower))
+    config = Config.of(**{name: getattr(earlier.config, name) for name in inherited} | given)
     _check_unchanged(earlier.config, config, _SHAPE, "--init")
     if not earlier.model.backbone.inductive:
         raise InputError(f"--init does not apply to {config.model}, whose vectors fit one dataset.")
@@ -34,13 +41,13 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run) -> Fit
         edge_encoder=old.edge_encoder.for_columns(schema.features),
         node_encoder=old.node_encoder.for_columns(schema.node_features),
     )
+    if _has_trained_on_held_out(old, task):
+        (last,) = old.dataset.schema.format_times(old.dataset.time[old.training[-1:]])
+        raise InputError(
+            f"The --init run was trained on events up to {last}, so it has seen this validation "
+            "period. Pass a later --val-from."
+        )
     if dataset.name == old.dataset.name:
-        trained_to = old.dataset.time[old.split.train_end - 1 : old.split.train_end]
-        if dataset.time[task.split.train_end] <= trained_to[0]:
-            raise InputError(
-                f"The --init run was trained on events up to {schema.format_times(trained_to)[0]}, "
-                "so it has seen this validation period. Pass a later --val-from."
-            )
         task = replace(task, clock=replace(old.clock, integer=task.clock.integer))
     fit = Fit(config, task)
     fit.model.load_state_dict(earlier.model.state_dict())
@@ -52,14 +59,32 @@ def from_checkpoint(contents: Contents, dataset: str | None, options: dict[str, 
     stored, task = Config.of(**contents.meta["config"]), Task.read(contents)
     if dataset not in (None, task.dataset.name):
         raise InputError(f"{contents.root} was trained on {task.dataset.name}, not on {dataset}.")
-    given = PRESETS.get(options.get("preset", ""), {}) | options
+    given = _with_preset(options)
     config = Config.of(**asdict(stored) | given)
-    fixed = [name for name in given if name not in ("preset", *_FREE_ON_RESUME)]
+    fixed = [name for name in given if name not in _FREE_ON_RESUME]
     _check_unchanged(stored, config, fixed, "--resume")
     fit = Fit(config, task)
     fit.restore(read_tensors(contents, CHECKPOINT))
     fit.log, fit.best_weights = list(contents.meta["epochs"]), read_tensors(contents, WEIGHTS)
     return fit
+
+
+def _with_preset(options: dict[str, Any]) -> dict[str, Any]:
+    given = PRESETS.get(options.get("preset", ""), {}) | options
+    return {name: value for name, value in given.items() if name != "preset"}
+
+
+def _has_trained_on_held_out(old: Task, new: Task) -> bool:
+    """By ids and times, because the same events may have been prepared under another name."""
+
+    def marks(data: Dataset, events: np.ndarray) -> np.ndarray:
+        src, dst = (data.nodes.ids(end[events]).to_numpy(False) for end in (data.src, data.dst))
+        return signatures(src, dst, data.time[events])
+
+    held_out = np.arange(new.split.train_end, len(new.dataset))
+    old_time, new_time = old.dataset.time[old.training], new.dataset.time[held_out]
+    trained = marks(old.dataset, old.training[old_time >= new_time[0]])
+    return count_repeats(marks(new.dataset, held_out[new_time <= old_time[-1]]), trained) > 0
 
 
 def _check_unchanged(

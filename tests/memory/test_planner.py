@@ -276,3 +276,14 @@ def test_bad_predictions_are_refused(nodes, ticks, message):
     planner.step([[0]], [6], [6.0])
     with pytest.raises(ValueError, match=message):
         planner.step(nodes, ticks, np.array(ticks, float))
+
+
+def test_a_steps_work_is_the_same_among_a_million_nodes():
+    data, sizes = awkward(), []
+    for nodes in NODES, 10**6:
+        planner = _core.Planner(**RULES)
+        planner.grow(nodes)
+        planner.feed(**vars(clean_feed(data)[0]), **EVERYONE)
+        plan = planner.step(ends(data), data.time, data.time.astype(float))
+        sizes.append({name: np.shape(member) for name, member in plan.items()})
+    assert sizes[0] == sizes[1]
