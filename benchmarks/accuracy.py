@@ -24,7 +24,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", default="collegemsg,wikipedia", help="names from streams.py")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
     parser.add_argument("--variants", default=",".join(VARIANTS))
     parser.add_argument("--protocol", default="published")
     parser.add_argument("--seeds", type=int, default=3)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-import metatgn
 from metatgn import Dataset
+from metatgn.data.importing import import_table
 
 FILES = {
     "wikipedia": ("wikipedia-edges.csv.gz", {"bipartite": True}),
@@ -51,4 +51,4 @@ def load(name: str, data: Path) -> Dataset:
         features = random_features(len(events))
         return Dataset.from_arrays(events.src, events.dst, events.time, features, name=name)
     file, options = FILES[name]
-    return metatgn.prepare(data / file, f"benchmark-{name}", force=True, **options)
+    return import_table(data / file, name, options)

@@ -58,7 +58,7 @@ def epochs(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", default="wikipedia-172", help="names from streams.py")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
     parser.add_argument("--variants", default="plain,meta-2", help=", ".join(VARIANTS))
     parser.add_argument("--batch-size", type=int, default=200)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])

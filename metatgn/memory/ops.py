@@ -18,7 +18,7 @@ _library = torch.library.Library("metatgn", "DEF")
 
 
 def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
-    # torch.library.custom_op does the same, at twice the cost per call.
+    # torch.library.custom_op does the same, with more Python around each call.
     name = function.__name__
     _library.define(name + torch.library.infer_schema(function, mutates_args=()))
     _library.impl(name, function, "CompositeExplicitAutograd")
