@@ -38,9 +38,15 @@ class Model(nn.Module):
         return self.node_features.device.type if self.tower.fused else "reference"
 
     def replay(
-        self, clock: Clock, nodes: int, features: EventFeatures, augmentation: Augmentation = PLAIN
+        self,
+        clock: Clock,
+        nodes: int,
+        features: EventFeatures,
+        augmentation: Augmentation = PLAIN,
+        span: int = 0,
     ) -> Replay:
-        """An empty memory for this model. It carries gradient if the model is in training mode."""
+        """An empty memory for this model. In training mode it carries gradient through the events
+        of a batch, or through `span` of them if that is more."""
         config, reading = self.config, self.backbone.reading
         return Replay(
             self.tower,
@@ -51,7 +57,7 @@ class Model(nn.Module):
             neighbors=config.neighbors if reading else 0,
             reading=reading or "queries",
             history=self.decoder.reads_history,
-            train_batch=config.batch_size if self.training else 0,
+            train_batch=max(config.batch_size, span) if self.training else 0,
             batched=config.batch_size if config.updates == "batched" else 0,
         )
 

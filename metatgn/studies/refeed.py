@@ -40,7 +40,9 @@ def refeed(trainer: Trainer) -> Iterator[int]:
             magnitude = magnitudes(history, examples[position, :2], clean.stamp[position], *bounds)
             level = draw_level(history, magnitude, settings.strategies, (config.seed, position))
             history = merge(history, [level])
-        replay = model.replay(task.clock, int(examples[: position + 1].max()) + 1, features)
+        replay = model.replay(
+            task.clock, int(examples[: position + 1].max()) + 1, features, span=earlier
+        )
         replay.feed(history)
         for step in replay.steps(examples[target], trainer.time[target], 1):
             (trainer.loss(step) / config.batch_size).backward()
