@@ -47,5 +47,5 @@ clean:
 	touch $@
 
 .venv/.built: .venv/.torch pyproject.toml setup.py CMakeLists.txt $(NATIVE)
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
 	touch $@
