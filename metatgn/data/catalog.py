@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Unpack
 
-import numpy as np
-
 from metatgn.data import downloads
 from metatgn.data.dataset import Dataset
 from metatgn.data.demo import simulate
 from metatgn.data.downloads import BENCHMARKS
 from metatgn.data.importing import import_table, join_node_features
 from metatgn.data.layouts import TableOptions
-from metatgn.data.repeats import count_repeats, require_ids, signatures
-from metatgn.data.rows import Rows
+from metatgn.data.repeats import count_known, require_ids
 from metatgn.data.sources import Source
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
@@ -203,7 +200,8 @@ def _appended(
     )
     require_ids(dataset.schema.event_id, rows.event_ids is not None)
     # With no event ids, only a table that is wholly stored already is known to be a retry.
-    repeats = _stored_repeats(dataset, rows) if rows.event_ids is None else 0
+    stored = dataset.src, dataset.dst, dataset.time, dataset.features.__getitem__
+    repeats = count_known(rows, *stored) if rows.event_ids is None else 0
     if repeats == len(rows):
         result = replace(dataset, skipped=repeats, notes=())
     else:
@@ -217,11 +215,3 @@ def _appended(
     result = replace(result, notes=tuple(notes))
     node_source = options.get("node_features")
     return result if node_source is None else join_node_features(result, node_source, options)
-
-
-def _stored_repeats(dataset: Dataset, rows: Rows) -> int:
-    """How many rows have the ends, time and features of a stored event."""
-    near = np.flatnonzero(np.isin(dataset.time, rows.time))
-    stored = (c[near] for c in (dataset.src, dataset.dst, dataset.time, dataset.features))
-    new = signatures(rows.src, rows.dst, rows.time, rows.features) if len(near) else near
-    return count_repeats(new, signatures(*stored))

@@ -1,9 +1,11 @@
 """Recognises events that are sent again."""
 
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
 
+from metatgn.data.rows import Rows
 from metatgn.errors import InputError
 
 
@@ -28,6 +30,21 @@ def count_repeats(new: np.ndarray, stored: np.ndarray) -> int:
     stored = np.sort(stored)
     found = np.searchsorted(stored, values, "right") - np.searchsorted(stored, values)
     return int(np.minimum(wanted, found).sum())
+
+
+def count_known(
+    rows: Rows,
+    src: np.ndarray,
+    dst: np.ndarray,
+    time: np.ndarray,
+    features_at: Callable[[np.ndarray], np.ndarray],
+) -> int:
+    """How many rows have the ends, time and features of one of these stored events."""
+    near = np.flatnonzero(np.isin(time, rows.time))
+    if not len(near):
+        return 0
+    stored = signatures(src[near], dst[near], time[near], features_at(near))
+    return count_repeats(signatures(rows.src, rows.dst, rows.time, rows.features), stored)
 
 
 def refuse_reused_id(row: int, event_id: object) -> NoReturn:

@@ -11,7 +11,7 @@ import torch
 
 from metatgn.data import Dataset, Rows
 from metatgn.data.cells import TEXT
-from metatgn.data.repeats import count_repeats, refuse_reused_id, require_ids, signatures
+from metatgn.data.repeats import count_known, refuse_reused_id, require_ids, signatures
 from metatgn.errors import InputError
 from metatgn.evaluation.timeline import Timeline
 from metatgn.storage import Contents
@@ -90,13 +90,12 @@ def is_retry(rows: Rows, timeline: Timeline) -> bool:
     """Without ids, only a table whose every row is a known event can be told to be sent again."""
     if rows.event_ids is not None or rows.time.max() > timeline["time"][-1]:
         return False
-    near = np.flatnonzero(np.isin(timeline["time"], rows.time))
-    features = timeline.features.take(torch.from_numpy(timeline["event"][near])).numpy()
-    known = signatures(
-        timeline["src"][near], timeline["dst"][near], timeline["time"][near], features
-    )
-    new = signatures(rows.src, rows.dst, rows.time, rows.features)
-    return count_repeats(new, known) == len(rows)
+
+    def features_at(events: np.ndarray) -> np.ndarray:
+        return timeline.features.take(torch.from_numpy(timeline["event"][events])).numpy()
+
+    stored = timeline["src"], timeline["dst"], timeline["time"], features_at
+    return count_known(rows, *stored) == len(rows)
 
 
 def check_jumps(rows: Rows, first: float, last: float) -> None:
