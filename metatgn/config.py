@@ -157,10 +157,15 @@ class Config:
     @classmethod
     def of(cls, preset: Preset | None = None, **options: Any) -> "Config":
         """Like the constructor, but None is the default, or the preset's value if it has one."""
-        names = [field.name for field in fields(cls)]
-        for name in options.keys() - names:
-            raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
-        if preset is not None and preset not in PRESETS:
-            raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {preset!r}.")
-        given = {name: value for name, value in options.items() if value is not None}
-        return cls(**PRESETS.get(preset or "", {}) | given)
+        return cls(**chosen_options(preset, **options))
+
+
+def chosen_options(preset: Preset | None = None, **options: Any) -> dict[str, Any]:
+    """The options that are not left to their defaults: those given, over the preset's."""
+    names = [field.name for field in fields(Config)]
+    for name in options.keys() - names:
+        raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
+    if preset is not None and preset not in PRESETS:
+        raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {preset!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    return PRESETS.get(preset or "", {}) | given

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from metatgn.config import Config
+from metatgn.config import Config, chosen_options
 from metatgn.data import Dataset
 from metatgn.errors import StorageError
 from metatgn.evaluation import evaluate_model
@@ -41,7 +41,7 @@ def train(
     else the latest unfinished one, goes on from its last epoch. With `init`, training starts from
     another run's weights.
     """
-    options = {name: value for name, value in options.items() if value is not None}
+    options = chosen_options(**options)
     Config.of(**options)
     name = _name(dataset)
     found = (run_folder(out) if out else _latest_unfinished(name)) if resume else None

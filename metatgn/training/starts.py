@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metatgn.config import PRESETS, TOWER_OPTIONS, Config, flag
+from metatgn.config import TOWER_OPTIONS, Config, flag
 from metatgn.data import Dataset
 from metatgn.data.repeats import count_repeats, signatures
 from metatgn.errors import InputError
@@ -28,10 +28,9 @@ def from_nothing(dataset: Dataset, options: dict[str, Any]) -> Fit:
 
 def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run) -> Fit:
     """The weights come with the shape and the feature encodings that give them their meaning."""
-    given = _with_preset(options)
     tower = ("augment", *TOWER_OPTIONS)
-    inherited = (*_SHAPE, *_INHERITED, *(() if given.keys() & tower else tower))
-    config = Config.of(**{name: getattr(earlier.config, name) for name in inherited} | given)
+    inherited = (*_SHAPE, *_INHERITED, *(() if options.keys() & tower else tower))
+    config = Config.of(**{name: getattr(earlier.config, name) for name in inherited} | options)
     _check_unchanged(earlier.config, config, _SHAPE, "--init")
     if not earlier.model.backbone.inductive:
         raise InputError(f"--init does not apply to {config.model}, whose vectors fit one dataset.")
@@ -59,19 +58,13 @@ def from_checkpoint(contents: Contents, dataset: str | None, options: dict[str, 
     stored, task = Config.of(**contents.meta["config"]), Task.read(contents)
     if dataset not in (None, task.dataset.name):
         raise InputError(f"{contents.root} was trained on {task.dataset.name}, not on {dataset}.")
-    given = _with_preset(options)
-    config = Config.of(**asdict(stored) | given)
-    fixed = [name for name in given if name not in _FREE_ON_RESUME]
+    config = Config.of(**asdict(stored) | options)
+    fixed = [name for name in options if name not in _FREE_ON_RESUME]
     _check_unchanged(stored, config, fixed, "--resume")
     fit = Fit(config, task)
     fit.restore(read_tensors(contents, CHECKPOINT))
     fit.log, fit.best_weights = list(contents.meta["epochs"]), read_tensors(contents, WEIGHTS)
     return fit
-
-
-def _with_preset(options: dict[str, Any]) -> dict[str, Any]:
-    given = PRESETS.get(options.get("preset", ""), {}) | options
-    return {name: value for name, value in given.items() if name != "preset"}
 
 
 def _has_trained_on_held_out(old: Task, new: Task) -> bool:
