@@ -21,6 +21,14 @@ struct Matrix {
   int64_t rows, cols, stride;
 
   constexpr T* operator[](int64_t row) const { return data + row * stride; }
+  constexpr operator Matrix<const T>() const { return {data, rows, cols, stride}; }
+
+  constexpr Matrix part(int64_t first, int64_t count) const {
+    return {data + first * stride, count, cols, stride};
+  }
+  constexpr Matrix columns(int64_t first, int64_t count) const {
+    return {data + first, rows, count, stride};
+  }
 };
 
 struct ReaderLists {
@@ -35,14 +43,23 @@ struct Encoding {
 
 enum class CellKind { kGru, kRnn };
 
+// The parts of the updates' messages that depend on no state. The CPU kernels take the products
+// with these themselves. On a GPU they are left to its library, before and after the kernels.
+struct Details {
+  Matrix<const float> features;  // [events, features]
+  Matrix<const float> encoded;   // [updates, times]
+};
+
 // What both passes of the tower share.
 struct Tower {
   CellKind cell;
   Matrix<const float> own_weight;    // [gates * dim, dim]: on the node's own state
   Matrix<const float> other_weight;  // [gates * dim, dim]: on the other end's state
   Matrix<const int32_t> inputs;      // [updates, 2]
+  Span<const int32_t> event;         // [updates]
   Matrix<float> rows;                // [loaded + updates, dim]; forward writes the updates' rows
   Matrix<float> saved;               // [live, saved * dim]; forward writes it
+  Details details;                   // on the CPU
 
   constexpr int64_t dim() const { return rows.cols; }
   constexpr int64_t loaded() const { return rows.rows - inputs.rows; }
@@ -50,11 +67,14 @@ struct Tower {
 };
 
 struct TowerForward : Tower {
-  Span<const float> own_bias;       // [gates * dim]
+  Span<const float> own_bias;  // [gates * dim]
+  Span<const int32_t> order, waves;
+  // On the CPU.
+  Matrix<const float> feature_weight, gap_weight;
+  Span<const float> input_bias;
+  // On a GPU.
   Matrix<const float> gap_gates;    // [updates, gates * dim]: the encoded gap's share, and the bias
   Matrix<const float> event_gates;  // [events, gates * dim]: the features' share; no rows if none
-  Span<const int32_t> event;        // [updates]
-  Span<const int32_t> order, waves;
 };
 
 struct TowerBackward : Tower {
@@ -63,6 +83,9 @@ struct TowerBackward : Tower {
   ReaderLists readers;
   Matrix<float> d_input, d_hidden;  // out [live, gates * dim]: gradients of the gate sums
   Matrix<float> d_inputs;           // scratch [2 * live, dim]: gradient sent to each input row
+  // Out, on the CPU. The input weight is on a whole message.
+  Matrix<float> d_input_weight, d_own_weight;
+  Span<float> d_input_bias, d_own_bias;
 };
 
 // Attention over raw neighbours [state, event features, encoded age], of total width `width`. The
@@ -98,25 +121,45 @@ struct AttentionBackward : Attention {
   Matrix<float> d_scores;  // scratch [heads * queries, neighbors]
 };
 
-// Attention with its key and value matrices. Of the query and of the context's gradient,
-// `attention` holds only the first dim columns, which are all that the states' gradient needs.
-struct Projection {
-  Matrix<const float> queries;       // [queries, units]
-  Matrix<const float> key_weight;    // [units, width]
-  Matrix<const float> value_weight;  // [units, width]
+// A layer of attention, with all its matrices:
+//   queries    = scale * (query x the own state)
+//   summaries  = value x the attention's context, head by head
+//   embeddings = output x relu(merge x [summaries, the own state])
+template <class T>
+struct LayerWeights {
+  Matrix<T> query;       // [units, dim]
+  Matrix<T> key, value;  // [units, width]
+  Matrix<T> merge;       // [dim, units + dim]
+  Matrix<T> output;      // [dim, dim]
+  Span<T> query_bias, merge_bias, output_bias;
 };
 
-struct ProjectionForward : Projection {
+// Of the pushed query and of the context's gradient, a layer's attention holds only the first dim
+// columns, which are all that the states' gradient needs.
+struct Layer {
+  LayerWeights<const float> weights;
+  float scale;
+  Span<const int32_t> own_rows;  // [queries]
+  // Forward writes these.
+  Matrix<float> queries, summaries;  // [queries, units]
+  Matrix<float> hidden;              // [queries, dim]
+  Matrix<float> context;             // [heads * queries, width]
+
+  constexpr int64_t units() const { return queries.cols; }
+};
+
+struct LayerForward : Layer {
   Attention attention;
-  Matrix<float> pushed;     // out: the attention's query
-  Matrix<float> summaries;  // out [queries, units]
+  bool keep;                 // whether a backward pass may follow
+  Matrix<float> pushed;      // out: the attention's query
+  Matrix<float> embeddings;  // out [queries, dim]
 };
 
-struct ProjectionBackward : Projection {
-  AttentionBackward attention;                            // without a d_query
-  Matrix<const float> d_summaries;                        // [queries, units]
-  Matrix<float> d_context;                                // scratch: the attention's d_context
-  Matrix<float> d_queries, d_key_weight, d_value_weight;  // out
+struct LayerBackward : Layer {
+  AttentionBackward attention;  // without a d_query
+  Matrix<const float> d_embeddings;
+  LayerWeights<float> d_weights;  // out
+  Matrix<float> d_context;  // scratch: the attention's d_context
 };
 
 // A tower whose message is the other end's state plus its attention over its neighbours, as in
@@ -140,8 +183,10 @@ struct SummaryBackward : Summary {
   TowerBackward tower;
   AttentionBackward attention;  // whose d_states are scratch
   Matrix<float> d_context;      // scratch: the attention's d_context
-  Matrix<float> d_queries;      // out [live, dim]
-  Matrix<float> d_messages;     // out [live, dim]
+  Matrix<const float> queries, messages, context;  // from the forward pass
+  Matrix<float> d_queries, d_messages;             // scratch [live, dim]
+  Matrix<float> d_query_weight, d_key_weight, d_value_weight;  // out
+  Span<float> d_query_bias;                                    // out
 };
 
 struct Launch {
@@ -158,8 +203,8 @@ struct Backend {
   void (*attention_forward)(const AttentionForward&, Launch);
   void (*attention_backward)(const AttentionBackward&, Launch);
   // On the CPU only.
-  void (*projection_forward)(const ProjectionForward&, Launch) = nullptr;
-  void (*projection_backward)(const ProjectionBackward&, Launch) = nullptr;
+  void (*layer_forward)(const LayerForward&, Launch) = nullptr;
+  void (*layer_backward)(const LayerBackward&, Launch) = nullptr;
   void (*summary_forward)(const SummaryForward&, Launch) = nullptr;
   void (*summary_backward)(const SummaryBackward&, Launch) = nullptr;
 };

@@ -12,7 +12,7 @@ from metatgn.clock import Clock
 from metatgn.config import Augmentation, Config
 from metatgn.feed import Feed
 from metatgn.memory import EventFeatures, Replay, Step, Tower, reference
-from metatgn.memory.attention import Neighborhood, attend
+from metatgn.memory.attention import AttentionLayer, Neighborhood
 from metatgn.memory.capture import captured
 
 TOLERANCE = 5e-3
@@ -87,20 +87,21 @@ class _Trial:
 
     def attention_error(self) -> float:
         *_, step = self.replay().steps(self.nodes, self.time, _BATCH)
-        lists, frequencies, dim = step.plan.neighbors, self.tower.frequencies, self.tower.dim
-        key, value = 0.03 * torch.randn(2, dim, self.tower.message_width)
-        drawn = torch.randn(len(lists.rows), dim), key, value, step.rows.detach().cpu()
-        queries, key, value, rows = inputs = [tensor.clone().requires_grad_() for tensor in drawn]
-        dropout = torch.rand(2, *lists.rows.shape)
+        lists, frequencies = step.plan.neighbors, self.tower.frequencies
+        around = Neighborhood(step.plan.query_rows.flatten(), lists, step.features, frequencies, 0)
+        plain = AttentionLayer(self.tower.dim, self.tower.message_width, 2, 0)
+        layer, kept = deepcopy(plain).to(self.device), torch.rand(2, *lists.rows.shape)
+        rows = step.rows.detach().cpu().requires_grad_()
 
-        around = Neighborhood(step.features, frequencies, lists, 2, dropout.to(self.device), 0)
-        moved = [tensor.to(self.device) for tensor in inputs]
-        summaries = attend(moved[0], moved[1], moved[2], moved[3], around)
         constants = (tensor.cpu() for tensor in (step.features, frequencies, *lists[:3]))
         neighbors, present = reference.neighbors(rows, *constants), lists.rows.cpu() >= 0
-        expected = reference.summarize(queries, key, value, 2, neighbors, present, dropout)
+        own = rows[around.own_rows.cpu()]
+        results = {
+            layer: layer(rows.to(self.device), around, kept.to(self.device)),
+            plain: reference.attention_layer(plain, own, neighbors, present, kept),
+        }
         actual, wanted = (
-            [result, *torch.autograd.grad(result.square().sum(), inputs)]
-            for result in (summaries, expected)
+            [result, *torch.autograd.grad(result.square().sum(), [rows, *module.parameters()])]
+            for module, result in results.items()
         )
         return _error(actual, wanted)

@@ -51,10 +51,18 @@ Tower read_tower(const Arguments& in) {
   const bool gru = args.own_weight.rows == 3 * dim;
   in.check(gru || args.own_weight.rows == dim, "own_weight", "is neither a GRU's nor an RNN's");
   args.cell = gru ? CellKind::kGru : CellKind::kRnn;
-  args.other_weight = in.matrix<const float>("other_weight", args.own_weight.rows, dim);
+  const auto input_weight = in.matrix<const float>("input_weight", args.own_weight.rows);
+  in.check(input_weight.cols >= dim, "input_weight", "has the wrong shape");
+  args.other_weight = input_weight.columns(0, dim);
   args.inputs = in.indices("inputs", kAny, 2, 0, args.rows.rows);
   args.saved = in.matrix<float>("saved", kAny, gru ? 4 * dim : dim);
   in.check(args.loaded() >= 0 && args.live() <= args.inputs.rows, "inputs", "has the wrong shape");
+  if (!in.on_gpu()) {
+    args.details = {in.matrix<const float>("update_features"),
+                    in.matrix<const float>("encoded", args.inputs.rows)};
+  }
+  const auto& features = args.details.features;
+  args.event = in.indices("event", args.inputs.rows, 0, features.cols ? features.rows : kNoLimit);
   return args;
 }
 
@@ -62,10 +70,17 @@ TowerForward read_tower_forward(const Arguments& in) {
   TowerForward args{read_tower(in)};
   const int64_t updates = args.inputs.rows, gates = args.own_weight.rows;
   args.own_bias = in.span<const float>("own_bias", gates);
-  args.gap_gates = in.matrix<const float>("gap_gates", updates, gates);
-  args.event_gates = in.matrix<const float>("event_gates", kAny, gates);
-  args.event =
-      in.indices("event", updates, 0, args.event_gates.rows ? args.event_gates.rows : kNoLimit);
+  if (in.on_gpu()) {
+    args.gap_gates = in.matrix<const float>("gap_gates", updates, gates);
+    args.event_gates = in.matrix<const float>("event_gates", kAny, gates);
+  } else {
+    const auto& [features, encoded] = args.details;
+    const auto weight =
+        in.matrix<const float>("input_weight", gates, args.dim() + features.cols + encoded.cols);
+    args.feature_weight = weight.columns(args.dim(), features.cols);
+    args.gap_weight = weight.columns(args.dim() + features.cols, encoded.cols);
+    args.input_bias = in.span<const float>("input_bias", gates);
+  }
   args.order = in.indices("order", updates, 0, updates);
   args.waves = in.offsets("waves", kAny, updates);
   return args;
@@ -80,6 +95,13 @@ TowerBackward read_tower_backward(const Arguments& in) {
   args.d_input = in.matrix<float>("d_input", live, gates);
   args.d_hidden = in.matrix<float>("d_hidden", live, gates);
   args.d_inputs = in.matrix<float>("d_inputs", 2 * live, args.dim());
+  if (!in.on_gpu()) {
+    const int64_t width = args.dim() + args.details.features.cols + args.details.encoded.cols;
+    args.d_input_weight = in.matrix<float>("d_input_weight", gates, width);
+    args.d_own_weight = in.matrix<float>("d_own_weight", gates, args.dim());
+    args.d_input_bias = in.span<float>("d_input_bias", gates);
+    args.d_own_bias = in.span<float>("d_own_bias", gates);
+  }
   return args;
 }
 
@@ -118,7 +140,7 @@ AttentionBackward read_attention_gradients(const Arguments& in, const Attention&
   AttentionBackward args{attention};
   args.d_context = in.matrix<const float>("d_context", args.query.rows, args.query.cols);
   args.readers = read_readers(in, "neighbor", kAny, args.queries() * args.neighbors());
-  args.constant_rows = in.scalar<int64_t>("constant_rows");
+  args.constant_rows = in.scalar<uint32_t>("constant_rows");
   args.d_states = in.matrix<float>("d_states", args.states.rows, args.states.cols);
   args.d_scores = in.matrix<float>("d_scores", args.query.rows, args.neighbors());
   return args;
@@ -130,30 +152,54 @@ AttentionBackward read_attention_backward(const Arguments& in) {
   return args;
 }
 
-Projection read_projection(const Arguments& in, const Attention& attention) {
-  const auto queries = in.matrix<const float>("queries", attention.queries());
-  return {queries, in.matrix<const float>("key_weight", queries.cols, attention.width()),
-          in.matrix<const float>("value_weight", queries.cols, attention.width())};
+// The weights, or with the prefix "d_" their gradients.
+template <class T>
+LayerWeights<T> read_layer_weights(const Arguments& in, const Attention& attention, int64_t units,
+                                   const std::string& prefix = "") {
+  const int64_t dim = attention.states.cols;
+  const auto weight = [&](const char* name, int64_t rows, int64_t cols) {
+    return in.matrix<T>((prefix + name + "_weight").c_str(), rows, cols);
+  };
+  const auto bias = [&](const char* name, int64_t size) {
+    return in.span<T>((prefix + name + "_bias").c_str(), size);
+  };
+  return {weight("query", units, dim),
+          weight("key", units, attention.width()),
+          weight("value", units, attention.width()),
+          weight("merge", dim, units + dim),
+          weight("output", dim, dim),
+          bias("query", units),
+          bias("merge", dim),
+          bias("output", dim)};
 }
 
-ProjectionForward read_projection_forward(const Arguments& in) {
+Layer read_layer(const Arguments& in, const Attention& attention) {
+  const int64_t count = attention.queries();
+  Layer args{};
+  args.queries = in.matrix<float>("queries", count);
+  args.weights = read_layer_weights<const float>(in, attention, args.units());
+  args.scale = in.scalar<float>("scale");
+  args.own_rows = in.indices("own_rows", count, 0, attention.states.rows);
+  args.summaries = in.matrix<float>("summaries", count, args.units());
+  args.hidden = in.matrix<float>("hidden", count, attention.states.cols);
+  args.context = in.matrix<float>("context", attention.query.rows, attention.width());
+  return args;
+}
+
+LayerForward read_layer_forward(const Arguments& in) {
   const auto attention = read_attention(in, true);
-  const auto projection = read_projection(in, attention);
-  return {projection, attention, in.matrix<float>("query"),
-          in.matrix<float>("summaries", attention.queries(), projection.queries.cols)};
+  return {read_layer(in, attention), attention, in.scalar<bool>("keep"), in.matrix<float>("query"),
+          in.matrix<float>("embeddings", attention.queries(), attention.states.cols)};
 }
 
-ProjectionBackward read_projection_backward(const Arguments& in) {
+LayerBackward read_layer_backward(const Arguments& in) {
   const auto attention = read_attention_gradients(in, read_attention(in, true));
-  const auto projection = read_projection(in, attention);
-  const int64_t queries = attention.queries(), units = projection.queries.cols;
-  return {projection,
-          attention,
-          in.matrix<const float>("d_summaries", queries, units),
-          in.matrix<float>("d_context"),
-          in.matrix<float>("d_queries", queries, units),
-          in.matrix<float>("d_key_weight", units, attention.width()),
-          in.matrix<float>("d_value_weight", units, attention.width())};
+  LayerBackward args{read_layer(in, attention), attention};
+  const int64_t count = attention.queries(), dim = attention.states.cols;
+  args.d_embeddings = in.matrix<const float>("d_embeddings", count, dim);
+  args.d_weights = read_layer_weights<float>(in, attention, args.units(), "d_");
+  args.d_context = in.matrix<float>("d_context");
+  return args;
 }
 
 Summary read_summary(const Arguments& in, const Tower& tower, const Attention& attention) {
@@ -179,12 +225,20 @@ SummaryForward read_summary_forward(const Arguments& in) {
 SummaryBackward read_summary_backward(const Arguments& in) {
   const auto tower = read_tower_backward(in);
   const auto attention = read_attention_backward(in);
+  const int64_t updates = tower.inputs.rows, dim = tower.dim(), width = attention.width();
   return {read_summary(in, tower, attention),
           tower,
           attention,
           in.matrix<float>("d_context"),
-          in.matrix<float>("d_queries", tower.live(), tower.dim()),
-          in.matrix<float>("d_messages", tower.live(), tower.dim())};
+          in.matrix<const float>("queries", updates, dim),
+          in.matrix<const float>("messages", updates, dim),
+          in.matrix<const float>("context", attention.query.rows, width),
+          in.matrix<float>("d_queries", tower.live(), dim),
+          in.matrix<float>("d_messages", tower.live(), dim),
+          in.matrix<float>("d_query_weight", dim, dim),
+          in.matrix<float>("d_key_weight", dim, width),
+          in.matrix<float>("d_value_weight", dim, width),
+          in.span<float>("d_query_bias", dim)};
 }
 
 // The kernels keep the GIL, so that no other Python thread can change an index after its check.
@@ -207,8 +261,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);
   bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);
   bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
-  bind(module, "projection_forward", read_projection_forward, &Backend::projection_forward);
-  bind(module, "projection_backward", read_projection_backward, &Backend::projection_backward);
+  bind(module, "layer_forward", read_layer_forward, &Backend::layer_forward);
+  bind(module, "layer_backward", read_layer_backward, &Backend::layer_backward);
   bind(module, "summary_forward", read_summary_forward, &Backend::summary_forward);
   bind(module, "summary_backward", read_summary_backward, &Backend::summary_backward);
 

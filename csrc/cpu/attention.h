@@ -5,10 +5,38 @@
 #include <vector>
 
 #include "cpu/encoding.h"
+#include "cpu/gradients.h"
 #include "cpu/tile.h"
 
 namespace metatgn {
 inline namespace METATGN_ISA {
+
+// One head's rows of the key and value matrices, packed for the two directions of a pass.
+struct Head {
+  int64_t number, first_unit, units;
+  Product widen;   // from the head's units to the width of a neighbour
+  Product narrow;  // and back
+
+  // Units are divided among heads as torch.tensor_split does it.
+  static std::vector<Head> pack(Matrix<const float> widening, Matrix<const float> narrowing,
+                                int64_t count) {
+    std::vector<Head> heads;
+    for (int64_t head = 0, first = 0; head < count; ++head) {
+      const int64_t units = widening.rows / count + (head < widening.rows % count);
+      heads.push_back({head, first, units, Product(widening.part(first, units)),
+                       Product(narrowing.part(first, units), true)});
+      first += units;
+    }
+    return heads;
+  }
+
+  // Of its rows of either matrix, from what was on the narrow and on the wide side of that.
+  WeightGradient gradient(Matrix<float> d_weight, Matrix<const float> narrow_side,
+                          Matrix<const float> wide_side, const Attention& args) const {
+    return {d_weight.part(first_unit, units), narrow_side.columns(first_unit, units),
+            wide_side.part(number * args.queries(), args.queries())};
+  }
+};
 
 // One query's neighbours, each a row [state, features, encoded age] padded with zeros. In its
 // methods `at` is the row of the attention's weights for one head, and a result may overwrite the
@@ -40,12 +68,7 @@ class Neighborhood {
     dot(query, weights);
     softmax(weights);
     std::fill(weights + count_, weights + args_.neighbors(), 0.0f);
-    recall(at, context);
-  }
-
-  // The context, from weights that are known.
-  void recall(int64_t at, float* context) {
-    for (int64_t k = 0; k < count_; ++k) factors_[k] = args_.weights[at][k] * args_.kept(at, k);
+    for (int64_t k = 0; k < count_; ++k) factors_[k] = weights[k] * args_.kept(at, k);
     mix(factors_.data(), context);
   }
 

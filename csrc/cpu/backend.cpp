@@ -12,8 +12,8 @@ extern const Backend backend{METATGN_NAME(METATGN_ISA),
                              tower_backward,
                              attention_forward,
                              attention_backward,
-                             projection_forward,
-                             projection_backward,
+                             layer_forward,
+                             layer_backward,
                              summary_forward,
                              summary_backward};
 

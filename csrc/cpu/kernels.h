@@ -1,5 +1,4 @@
-// The CPU kernels of one instruction set. Only the sums in `projection_backward` depend on the
-// number of threads.
+// The CPU kernels of one instruction set. No result depends on the number of threads.
 #pragma once
 
 #include "../kernels.h"
@@ -12,8 +11,8 @@ void tower_forward(const TowerForward& args, Launch launch);
 void tower_backward(const TowerBackward& args, Launch launch);
 void attention_forward(const AttentionForward& args, Launch launch);
 void attention_backward(const AttentionBackward& args, Launch launch);
-void projection_forward(const ProjectionForward& args, Launch launch);
-void projection_backward(const ProjectionBackward& args, Launch launch);
+void layer_forward(const LayerForward& args, Launch launch);
+void layer_backward(const LayerBackward& args, Launch launch);
 void summary_forward(const SummaryForward& args, Launch launch);
 void summary_backward(const SummaryBackward& args, Launch launch);
 

@@ -10,9 +10,10 @@ namespace {
 template <class Cell>
 void forward(const SummaryForward& args, Launch launch) {
   const auto& tower = args.tower;
+  const Rows event_gates = CellForward<Cell>::event_gates(tower);
 #pragma omp parallel num_threads(launch.threads) if (tower.order.size > kFewUpdates)
   {
-    const CellForward<Cell> cell(tower);
+    const CellForward<Cell> cell(tower, event_gates, launch);
     const Product query_weight(args.query_weight, true);
     const auto heads = Head::pack(args.key_weight, args.value_weight, args.attention.heads);
     Neighborhood neighborhood(args.attention);
@@ -25,19 +26,16 @@ void forward(const SummaryForward& args, Launch launch) {
           return matrix[first_row + updates[i]] + unit;
         };
       };
+      query_weight.set(count, other, of(args.queries, 0, 0), args.query_bias.data);
+      for (const Head& head : heads)
+        head.widen.set(count, of(args.queries, 0, head.first_unit), of(args.pushed, head.number, 0));
       for (int64_t i = 0; i < count; ++i) {
-        std::copy_n(args.query_bias.data, tower.dim(), args.queries[updates[i]]);
+        attend(args.attention, updates[i], neighborhood);
         std::copy_n(other(i), tower.dim(), args.messages[updates[i]]);
       }
-      query_weight.apply(count, other, of(args.queries, 0, 0), Result::kAdd);
-      for (size_t h = 0; h < heads.size(); ++h) {
-        heads[h].widen.apply(count, of(args.queries, 0, heads[h].first_unit),
-                             of(args.pushed, h, 0));
-      }
-      for (int64_t i = 0; i < count; ++i) attend(args.attention, updates[i], neighborhood);
-      for (size_t h = 0; h < heads.size(); ++h) {
-        heads[h].narrow.apply(count, of(args.attention.context, h, 0),
-                              of(args.messages, 0, heads[h].first_unit), Result::kAdd);
+      for (const Head& head : heads) {
+        head.narrow.add(count, of(args.attention.context, head.number, 0),
+                        of(args.messages, 0, head.first_unit));
       }
       cell.run(updates, count, [&](int32_t u) { return args.messages[u]; });
     };
@@ -59,10 +57,8 @@ void backward(const SummaryBackward& args, Launch launch) {
 
     const auto run = [&](int64_t first, int64_t count) {
       const auto d_other = [&](int64_t i) { return tower.d_inputs[2 * (first + i) + 1]; };
-      const auto of = [&](Matrix<float> matrix, int64_t head, int64_t unit) {
-        return [=, first_row = head * tower.inputs.rows + first](int64_t i) {
-          return matrix[first_row + i] + unit;
-        };
+      const auto wide = [&](Matrix<float> matrix, const Head& head) {
+        return from(matrix, head.number * tower.inputs.rows + first);
       };
       for (int64_t i = 0; i < count; ++i)
         gather_state_gradient(args.attention, tower.loaded() + first + i);
@@ -71,20 +67,29 @@ void backward(const SummaryBackward& args, Launch launch) {
       cell.run(first, count);
       for (int64_t i = 0; i < count; ++i)
         std::copy_n(d_other(i), tower.dim(), args.d_messages[first + i]);
-      for (size_t h = 0; h < heads.size(); ++h) {
-        heads[h].widen.apply(count, of(args.d_messages, 0, heads[h].first_unit),
-                             of(args.d_context, h, 0));
-      }
+      for (const Head& head : heads)
+        head.widen.set(count, from(args.d_messages, first, head.first_unit), wide(args.d_context, head));
       for (int64_t i = 0; i < count; ++i) differentiate(args.attention, first + i, neighborhood);
-      for (size_t h = 0; h < heads.size(); ++h) {
-        heads[h].narrow.apply(count, of(args.attention.d_query, h, 0),
-                              of(args.d_queries, 0, heads[h].first_unit));
+      for (const Head& head : heads) {
+        head.narrow.set(count, wide(args.attention.d_query, head),
+                        from(args.d_queries, first, head.first_unit));
       }
-      query_weight.apply(count, of(args.d_queries, 0, 0), d_other, Result::kAdd);
+      query_weight.add(count, from(args.d_queries, first), d_other);
     };
     for (int64_t wave = tower.live_waves.size - 1; wave-- > 0;) {
       share(tower.live_waves[wave], tower.live_waves[wave + 1], kBlock, launch, run);
     }
+
+    const AttentionBackward& attention = args.attention;
+    auto all = cell.gradients(args.messages);
+    all.push_back({args.d_query_weight, args.d_queries, tower.rows, tower.inputs.columns(1, 1)});
+    all.push_back(WeightGradient::of_bias(args.d_query_bias, args.d_queries));
+    for (const Head& head : heads) {
+      const auto queries = args.queries.part(0, tower.live());
+      all.push_back(head.gradient(args.d_key_weight, queries, attention.d_query, attention));
+      all.push_back(head.gradient(args.d_value_weight, args.d_messages, args.context, attention));
+    }
+    sum_gradients(all);
   }
 }
 

@@ -12,77 +12,114 @@ namespace metatgn {
 inline namespace METATGN_ISA {
 
 constexpr int kPanel = 3;  // vectors of output columns in a panel
+constexpr int64_t kPanelCols = kPanel * kLanes;
+constexpr float kZeros[kPanelCols] = {};
 
-using Sums = Vec[kTileRows][kPanel];
-
-// sums[r][c] = the sum over k < depth of left[r][k * left_step] * right[k * right_step + c]
+// out[r] = start[r] + the sum over k < depth of left[r][k * left_step] * right[k]
 struct Tile {
-  const float* left[kTileRows];
-  int64_t left_step;
-  const Vec* right;
-  int64_t right_step, depth;
+  const Vec* right;  // [depth, kPanel]
+  int64_t depth, left_step;
+  const float *left[kTileRows], *start[kTileRows];
+  float* out[kTileRows];
 
-  METATGN_APART void multiply(int rows, int cols, Sums& sums) const {
-    fixed<kTileRows>(rows, cols, sums);
-  }
+  METATGN_APART void multiply(int rows, int64_t cols) const { fixed<kTileRows>(rows, cols); }
 
-  // Each number of rows and of columns has a loop of its own, with all its sums in registers.
-  template <int Rows, int Cols = kPanel>
-  METATGN_INLINE void fixed(int rows, int cols, Sums& sums) const {
-    if constexpr (Rows > 1 && Cols == kPanel) {
-      if (rows < Rows) return fixed<Rows - 1>(rows, cols, sums);
+  // Each number of rows and of vectors has a loop of its own, with all its sums in registers.
+  template <int Rows, int Vectors = kPanel>
+  METATGN_INLINE void fixed(int rows, int64_t cols) const {
+    if constexpr (Rows > 1 && Vectors == kPanel) {
+      if (rows < Rows) return fixed<Rows - 1>(rows, cols);
     }
-    if constexpr (Cols > 1) {
-      if (cols < Cols) return fixed<Rows, Cols - 1>(rows, cols, sums);
+    const int64_t last = cols - (Vectors - 1) * kLanes;
+    if constexpr (Vectors > 1) {
+      if (last <= 0) return fixed<Rows, Vectors - 1>(rows, cols);
     }
-    Vec tile[Rows][Cols] = {};
+    Vec sums[Rows][Vectors];
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 3
+      for (int c = 0; c < Vectors; ++c)
+        sums[r][c] = load(start[r] + c * kLanes, c + 1 < Vectors ? kLanes : last);
+    }
     const Vec* line = right;
-    for (int64_t k = 0, at = 0; k < depth; ++k, at += left_step, line += right_step) {
+    for (int64_t k = 0, at = 0; k < depth; ++k, at += left_step, line += kPanel) {
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 3
-        for (int c = 0; c < Cols; ++c) tile[r][c] += left[r][at] * line[c];
+        for (int c = 0; c < Vectors; ++c) sums[r][c] += left[r][at] * line[c];
       }
     }
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 3
-      for (int c = 0; c < Cols; ++c) sums[r][c] = tile[r][c];
+      for (int c = 0; c < Vectors; ++c)
+        store(out[r] + c * kLanes, sums[r][c], c + 1 < Vectors ? kLanes : last);
+    }
+  }
+
+  // For each i below `count`, with its three rows given by functions of i.
+  template <class Left, class Start, class Out>
+  void sweep(int64_t count, int64_t cols, Left left_of, Start start_of, Out out_of) {
+    for (int64_t first = 0; first < count; first += kTileRows) {
+      const int rows = std::min<int64_t>(kTileRows, count - first);
+      for (int r = 0; r < rows; ++r)
+        left[r] = left_of(first + r), start[r] = start_of(first + r), out[r] = out_of(first + r);
+      multiply(rows, cols);
     }
   }
 };
 
 // Rows that start on a vector's boundary and are padded to whole vectors. They start uninitialised.
-class Rows {
+class Rows : public Matrix<float> {
  public:
-  Rows(int64_t rows, int64_t cols) : step_(blocks(cols, kLanes)), cells_(new Cell[rows * step_]) {}
+  Rows(int64_t rows, int64_t cols)
+      : Matrix{nullptr, rows, cols, blocks(cols, kLanes) * kLanes}, cells_(new Cell[rows * step()]) {
+    data = reinterpret_cast<float*>(cells_.get());
+  }
 
-  int64_t step() const { return step_; }
-  Vec* vectors(int64_t row) const { return reinterpret_cast<Vec*>(cells_.get() + row * step_); }
-  float* operator[](int64_t row) const { return reinterpret_cast<float*>(vectors(row)); }
+  int64_t step() const { return stride / kLanes; }
+  Vec* vectors(int64_t row) const { return reinterpret_cast<Vec*>((*this)[row]); }
 
  private:
   struct Cell {
     Vec value;
   };
 
-  int64_t step_;
   std::unique_ptr<Cell[]> cells_;
+};
+
+// The columns of one panel. Panels are as even as they can be, since a narrow one is slow.
+struct Columns {
+  int64_t first, count;
+
+  static int64_t panels(int64_t cols) { return blocks(cols, kPanelCols); }
+
+  Columns(int64_t cols, int64_t panel) {
+    const auto edge = [&](int64_t i) { return i * blocks(cols, kLanes) / panels(cols) * kLanes; };
+    first = edge(panel), count = std::min(cols, edge(panel + 1)) - first;
+  }
 };
 
 // A matrix cut into panels, each [depth, kPanel] vectors in one piece that fits in L1.
 class Panels {
  public:
-  Panels(int64_t count, int64_t depth) : depth_(depth), lines_(count * depth, kPanel * kLanes) {}
+  Panels(int64_t count, int64_t depth) : depth_(depth), lines_(count * depth, kPanelCols) {}
 
-  Vec* at(int64_t panel, int64_t k) const { return lines_.vectors(panel * depth_ + k); }
+  Tile tile(int64_t panel) const { return {lines_.vectors(panel * depth_), depth_, 1}; }
 
-  // sums[r] = row(r) x the first `cols` vectors of the panel, for each r below `count`.
-  template <class Row>
-  void multiply(int64_t panel, int count, Row row, Sums& sums, int cols = kPanel) const {
-    Tile tile{{}, 1, at(panel, 0), kPanel, depth_};
-    for (int r = 0; r < count; ++r) tile.left[r] = row(r);
-    tile.multiply(count, cols, sums);
+  void set_row(int64_t panel, int64_t k, const float* row, int64_t cols) const {
+    Vec* to = lines_.vectors(panel * depth_ + k);
+    for (int64_t col = 0; col < cols; col += kLanes) *to++ = load(row + col, cols - col);
+  }
+
+  // Makes `column(i)` the panel's column i, for each i below `cols`. Whole vectors are filled.
+  template <class Column>
+  void set_columns(int64_t panel, int64_t cols, Column column) const {
+    for (int64_t col = 0; col < blocks(cols, kLanes) * kLanes; col += 4) {
+      const float* from[4];
+      for (int i = 0; i < 4; ++i) from[i] = column(std::min(col + i, cols - 1));
+      transpose_four(from, depth_, lines_[panel * depth_] + col, kPanelCols);
+    }
   }
 
  private:
@@ -90,78 +127,55 @@ class Panels {
   Rows lines_;
 };
 
-enum class Result { kSet, kAdd };
-
-// Puts a tile's sums in out(r), from column `first` of `cols`.
-template <class Out>
-void put(const Sums& sums, int count, int64_t first, int64_t cols, Out out, Result result) {
-  for (int r = 0; r < count; ++r) {
-    float* to = out(r) + first;
-    int64_t left = cols - first;
-    for (int c = 0; c < kPanel && left > 0; ++c, to += kLanes, left -= kLanes) {
-      store(to, result == Result::kAdd ? sums[r][c] + load(to, left) : sums[r][c], left);
-    }
-  }
-}
-
-// Multiplies rows by one matrix, or by its transpose.
+// Multiplies rows by one matrix, or by its transpose. Rows are given as functions of their number.
 class Product {
  public:
   explicit Product(Matrix<const float> weight, bool transposed = false)
       : cols_(transposed ? weight.rows : weight.cols),
-        packed_(blocks(cols_, kPanel * kLanes), transposed ? weight.cols : weight.rows) {
-    const int64_t depth = transposed ? weight.cols : weight.rows;
-    for (int64_t col = 0; col < cols_; col += kLanes) {
-      Vec* to = packed_.at(col / kLanes / kPanel, 0) + col / kLanes % kPanel;
-      for (int64_t k = 0; k < depth; ++k)
-        to[k * kPanel] = transposed ? Vec{} : load(weight[k] + col, cols_ - col);
-      for (int64_t i = col; transposed && i < std::min(col + kLanes, cols_); ++i) {
-        float* lane = reinterpret_cast<float*>(to) + (i - col);
-        for (int64_t k = 0; k < depth; ++k) lane[k * kPanel * kLanes] = weight[i][k];
+        packed_(Columns::panels(cols_), transposed ? weight.cols : weight.rows) {
+    for (int64_t panel = 0; panel < Columns::panels(cols_); ++panel) {
+      const Columns own(cols_, panel);
+      if (transposed) {
+        packed_.set_columns(panel, own.count, [&](int64_t i) { return weight[own.first + i]; });
+      } else {
+        for (int64_t k = 0; k < weight.rows; ++k)
+          packed_.set_row(panel, k, weight[k] + own.first, own.count);
       }
     }
   }
 
-  // out(r) = in(r) x the matrix, for each r below `count`.
+  // out(i) = in(i) x the matrix + any bias, for each i below `count`.
   template <class In, class Out>
-  void apply(int64_t count, In in, Out out, Result result = Result::kSet) const {
-    for (int64_t col = 0, panel = 0; col < cols_; col += kPanel * kLanes, ++panel) {
-      for (int64_t first = 0; first < count; first += kTileRows) {
-        const int rows = std::min<int64_t>(kTileRows, count - first);
-        Sums sums;
-        packed_.multiply(
-            panel, rows, [&](int r) { return in(first + r); }, sums, blocks(cols_ - col, kLanes));
-        put(sums, rows, col, cols_, [&](int r) { return out(first + r); }, result);
-      }
-    }
+  void set(int64_t count, In in, Out out, const float* bias = nullptr) const {
+    apply(count, in, out, [&](int64_t, int64_t col) { return bias ? bias + col : kZeros; });
+  }
+
+  // out(i) += in(i) x the matrix
+  template <class In, class Out>
+  void add(int64_t count, In in, Out out) const {
+    apply(count, in, out, [&](int64_t i, int64_t col) { return out(i) + col; });
   }
 
  private:
+  template <class In, class Out, class Start>
+  void apply(int64_t count, In in, Out out, Start start) const {
+    for (int64_t panel = 0; panel < Columns::panels(cols_); ++panel) {
+      const Columns own(cols_, panel);
+      packed_.tile(panel).sweep(
+          count, own.count, in, [&](int64_t i) { return start(i, own.first); },
+          [&](int64_t i) { return out(i) + own.first; });
+    }
+  }
+
   int64_t cols_;
   Panels packed_;
 };
 
-// One head's rows of the key and value matrices, packed for the two directions of a pass.
-struct Head {
-  int64_t first_unit, units;
-  Product widen;   // from the head's units to the width of a neighbour
-  Product narrow;  // and back
-
-  // Units are divided among heads as torch.tensor_split does it.
-  static std::vector<Head> pack(Matrix<const float> widening, Matrix<const float> narrowing,
-                                int64_t count) {
-    std::vector<Head> heads;
-    for (int64_t head = 0, first = 0; head < count; ++head) {
-      const int64_t units = widening.rows / count + (head < widening.rows % count);
-      const auto part = [&](Matrix<const float> weight) {
-        return Matrix<const float>{weight[first], units, weight.cols, weight.stride};
-      };
-      heads.push_back({first, units, Product(part(widening)), Product(part(narrowing), true)});
-      first += units;
-    }
-    return heads;
-  }
-};
+// The rows of a matrix from `first` on, and from column `col` on, as `Product` wants them.
+template <class T>
+auto from(Matrix<T> matrix, int64_t first, int64_t col = 0) {
+  return [=](int64_t i) { return matrix[first + i] + col; };
+}
 
 // Shares [first, end) among the threads of a parallel region, and calls visit(first, count) on
 // pieces of at most `most`. A thread's pieces are adjacent, so that two cores seldom write to one

@@ -6,13 +6,22 @@ namespace {
 
 template <class Cell>
 void forward(const TowerForward& args, Launch launch) {
+  const Rows event_gates = CellForward<Cell>::event_gates(args);
 #pragma omp parallel num_threads(launch.threads) if (args.order.size > kFewUpdates)
   {
-    const CellForward<Cell> cell(args);
+    const CellForward<Cell> cell(args, event_gates, launch);
     const auto other = [&](int32_t u) { return args.rows[args.inputs[u][1]]; };
     for (int64_t wave = 0; wave + 1 < args.waves.size; ++wave) {
-      share(args.waves[wave], args.waves[wave + 1], kBlock, launch,
-            [&](int64_t first, int64_t count) { cell.run(&args.order[first], count, other); });
+      const int64_t first = args.waves[wave], size = args.waves[wave + 1] - first;
+      const int32_t* updates = &args.order[first];
+      // A small wave would give no thread a whole tile, so the threads share its units instead.
+      if (size <= kBlock) {
+        share(0, cell.panels(args), 1, launch,
+              [&](int64_t panel, int64_t) { cell.run(panel, updates, size, other); });
+      } else {
+        share(0, size, kBlock, launch,
+              [&](int64_t at, int64_t count) { cell.run(updates + at, count, other); });
+      }
     }
   }
 }
@@ -26,6 +35,7 @@ void backward(const TowerBackward& args, Launch launch) {
       share(args.live_waves[wave], args.live_waves[wave + 1], kBlock, launch,
             [&](int64_t first, int64_t count) { cell.run(first, count); });
     }
+    sum_gradients(cell.gradients(args.rows, args.inputs.columns(1, 1)));
   }
 }
 

@@ -1,9 +1,10 @@
-// The cell over some updates of one wave: gather two rows, multiply by the recurrent weights, apply
-// the gates. Each thread has its own packed copy of the weights.
+// The cell over some updates of one wave: gather the rows, multiply by the weights, apply the
+// gates. Each thread has its own packed copy of the weights.
 #pragma once
 
 #include <vector>
 
+#include "cpu/gradients.h"
 #include "cpu/kernels.h"
 #include "cpu/tile.h"
 
@@ -14,48 +15,84 @@ inline namespace METATGN_ISA {
 constexpr int64_t kFewUpdates = 16;
 
 // How many updates meet each panel while it is in L1.
-constexpr int64_t kBlock = 16;
+constexpr int64_t kBlock = 32;
 
 template <class Cell>
 class CellForward {
  public:
-  explicit CellForward(const TowerForward& args)
-      : args_(args),
-        panels_(blocks(args.dim(), kUnits)),
-        own_(pack(args.own_weight)),
-        other_(pack(args.other_weight)) {}
+  static int64_t panels(const Tower& args) { return blocks(args.dim(), kUnits); }
 
-  // `message(u)` is the other end's state, or what takes its place.
+  // Room for the share of the gates that each event's features and the bias make up.
+  static Rows event_gates(const TowerForward& args) {
+    return Rows(args.details.features.rows, panels(args) * kPanelCols);
+  }
+
+  // For all threads of a parallel region, which fill `event_gates` together.
+  CellForward(const TowerForward& args, const Rows& event_gates, Launch launch)
+      : args_(args),
+        own_(pack(args.own_weight)),
+        other_(pack(args.other_weight)),
+        gap_(pack(args.gap_weight)),
+        own_bias_(pack({args.own_bias.data, args.own_bias.size, 1, 1})),
+        input_bias_(pack({args.input_bias.data, args.input_bias.size, 1, 1})),
+        event_gates_(event_gates) {
+    if (!args.details.features.cols) return;
+    const Panels weight = pack(args.feature_weight);
+    share(0, args.details.features.rows, kBlock, launch, [&](int64_t first, int64_t count) {
+      for (int64_t panel = 0; panel < panels(args); ++panel) {
+        weight.tile(panel).sweep(
+            count, kPanelCols, from(args.details.features, first),
+            [&](int64_t) { return bias(input_bias_, panel); },
+            [&](int64_t i) { return event_gates[first + i] + panel * kPanelCols; });
+      }
+    });
+  }
+
+  // One panel's units of at most kBlock updates. `message(u)` is the other end's state, or what
+  // takes its place.
+  template <class Message>
+  void run(int64_t panel, const int32_t* updates, int64_t count, Message message) const {
+    Vec hidden[kBlock][kPanel], input[kBlock][kPanel];
+    const auto hidden_of = [&](int64_t i) { return reinterpret_cast<float*>(hidden[i]); };
+    const auto input_of = [&](int64_t i) { return reinterpret_cast<float*>(input[i]); };
+    const auto known = [&](int64_t i) -> const float* {
+      if (!args_.details.features.cols) return bias(input_bias_, panel);
+      return event_gates_[args_.event[updates[i]]] + panel * kPanelCols;
+    };
+    own_.tile(panel).sweep(
+        count, kPanelCols, [&](int64_t i) { return own(updates[i]); },
+        [&](int64_t) { return bias(own_bias_, panel); }, hidden_of);
+    gap_.tile(panel).sweep(
+        count, kPanelCols, [&](int64_t i) { return args_.details.encoded[updates[i]]; }, known,
+        input_of);
+    other_.tile(panel).sweep(
+        count, kPanelCols, [&](int64_t i) { return message(updates[i]); }, input_of, input_of);
+    for (int64_t i = 0; i < count; ++i) finish(panel, updates[i], input[i], hidden[i]);
+  }
+
   template <class Message>
   void run(const int32_t* updates, int64_t count, Message message) const {
-    for (int64_t panel = 0; panel < panels_; ++panel) {
-      for (int64_t first = 0; first < count; first += kTileRows) {
-        const int32_t* tile = updates + first;
-        const int rows = std::min<int64_t>(kTileRows, count - first);
-        Sums hidden, input;
-        own_.multiply(panel, rows, [&](int r) { return own(tile[r]); }, hidden);
-        other_.multiply(panel, rows, [&](int r) { return message(tile[r]); }, input);
-        for (int r = 0; r < rows; ++r) finish(panel, tile[r], input[r], hidden[r]);
-      }
-    }
+    for (int64_t panel = 0; panel < panels(args_); ++panel) run(panel, updates, count, message);
   }
 
  private:
   // A panel holds all the gates of kUnits units, so that a tile can finish those units.
   static constexpr int kGates = Cell::kGates, kBlocks = kPanel / kGates, kUnits = kBlocks * kLanes;
 
+  static const float* bias(const Panels& packed, int64_t panel) {
+    return reinterpret_cast<const float*>(packed.tile(panel).right);
+  }
+
   const float* own(int64_t u) const { return args_.rows[args_.inputs[u][0]]; }
 
   Panels pack(Matrix<const float> weight) const {
     const int64_t dim = args_.dim();
-    Panels packed(panels_, dim);
-    for (int64_t column = 0; column < panels_ * kPanel * kLanes; ++column) {
-      const int64_t panel = column / kLanes / kPanel, c = column / kLanes % kPanel,
-                    lane = column % kLanes;
-      const int64_t unit = panel * kUnits + c / kGates * kLanes + lane;
-      const float* row = unit < dim ? weight[c % kGates * dim + unit] : nullptr;
-      auto* to = reinterpret_cast<float*>(packed.at(panel, 0) + c) + lane;
-      for (int64_t k = 0; k < dim; ++k) to[k * kPanel * kLanes] = row ? row[k] : 0;
+    Panels packed(panels(args_), weight.cols);
+    for (int64_t panel = 0; panel < panels(args_); ++panel) {
+      packed.set_columns(panel, kPanelCols, [&](int64_t col) {
+        const int64_t c = col / kLanes, unit = panel * kUnits + c / kGates * kLanes + col % kLanes;
+        return weight[c % kGates * dim + std::min(unit, dim - 1)];
+      });
     }
     return packed;
   }
@@ -65,14 +102,6 @@ class CellForward {
     for (int64_t unit = panel * kUnits; unit < end;
          unit += kLanes, input += kGates, hidden += kGates) {
       const int64_t left = dim - unit;
-      for (int gate = 0; gate < kGates; ++gate) {
-        const int64_t at = gate * dim + unit;
-        hidden[gate] += load(&args_.own_bias[at], left);
-        input[gate] += load(args_.gap_gates[u] + at, left);
-        if (args_.event_gates.rows) {
-          input[gate] += load(args_.event_gates[args_.event[u]] + at, left);
-        }
-      }
       Vec saved[Cell::kSaved];
       const Vec state = Cell::forward(input, hidden, load(own(u) + unit, left), saved);
       store(args_.rows[args_.loaded() + u] + unit, state, left);
@@ -83,8 +112,8 @@ class CellForward {
   }
 
   const TowerForward args_;
-  const int64_t panels_;
-  const Panels own_, other_;
+  const Panels own_, other_, gap_, own_bias_, input_bias_;
+  const Rows& event_gates_;
 };
 
 template <class Cell>
@@ -110,8 +139,23 @@ class CellBackward {
         return (side ? args_.d_input : args_.d_hidden)[senders[i]];
       };
       const auto input = [&](int64_t i) { return args_.d_inputs[2 * senders[i] + side]; };
-      weights_[side].apply(size, gates, input, side ? Result::kSet : Result::kAdd);
+      side ? weights_[1].set(size, gates, input) : weights_[0].add(size, gates, input);
     }
+  }
+
+  // To be summed after all waves. The other ends are rows of `others`, at `index` if it is given.
+  std::vector<WeightGradient> gradients(Matrix<const float> others,
+                                        Matrix<const int32_t> index = {}) const {
+    const auto& [features, encoded] = args_.details;
+    const auto& d_input = args_.d_input;
+    const Matrix<float> d_weight = args_.d_input_weight;
+    const int64_t dim = args_.dim();
+    return {{args_.d_own_weight, args_.d_hidden, args_.rows, args_.inputs},
+            {d_weight.columns(0, dim), d_input, others, index},
+            {d_weight.columns(dim, features.cols), d_input, features, {args_.event.data, 0, 1, 1}},
+            {d_weight.columns(dim + features.cols, encoded.cols), d_input, encoded},
+            WeightGradient::of_bias(args_.d_own_bias, args_.d_hidden),
+            WeightGradient::of_bias(args_.d_input_bias, d_input)};
   }
 
  private:

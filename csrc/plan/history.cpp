@@ -6,16 +6,39 @@
 namespace metatgn {
 namespace {
 
+constexpr size_t kRecent = 32;  // neighbours that a node remembers
+constexpr size_t kFew = 8;      // of those, how many lead on to a second hop
+constexpr size_t kSuccessors = 16;
+constexpr float kSuccessorDecay = 0.98f;  // with each later departure from the same destination
+
 // Ages well under a mean gap still matter, in a burst.
 constexpr float kShortestAge = 0.01f;
 
 // Beyond this a decayed count is nothing, and its product would only be a slow denormal.
 constexpr float kLongestDecay = 30;
+constexpr float kLeastWeight = 1e-12f;
+
+// The weight of each place in a list of recent neighbours.
+const auto kByPlace = [] {
+  std::array<float, kRecent> weights;
+  for (size_t i = 0; i < kRecent; ++i) weights[i] = 1 / std::sqrt(static_cast<float>(i + 1));
+  return weights;
+}();
 
 float log_count(float count) { return count > 0 ? 0.5f * std::log(1 + count) : 0; }
 
+float log_age(float age) { return 0.25f * std::log(kShortestAge + age) - 1; }
+
+float age_at(double stamp, double then) {
+  return static_cast<float>(std::clamp(stamp - then, 0.0, 1e30));
+}
+
 float decay(float count, float rate, float age) {
   return rate * age < kLongestDecay ? count * std::exp(-rate * age) : 0;
+}
+
+uint64_t key(int32_t u, int32_t v) {
+  return static_cast<uint64_t>(u) << 32 | static_cast<uint64_t>(v);
 }
 
 }  // namespace
@@ -26,94 +49,137 @@ History::History(const Scales& scales) {
 
 void History::resize(size_t nodes) {
   nodes_.resize(nodes);
-  ranks_.resize(nodes);
+  near_.resize(nodes);
 }
 
-uint64_t History::key(int32_t u, int32_t v) {
-  return static_cast<uint64_t>(std::min(u, v)) << 32 | static_cast<uint64_t>(std::max(u, v));
+const History::Tally* History::find(int32_t u, int32_t v) const {
+  const int32_t pair = pair_numbers_.find(key(u, v));
+  return pair < 0 ? nullptr : &pairs_[pair];
 }
 
 void History::add(int32_t u, int32_t v, double stamp) {
   const size_t pair = pair_numbers_(key(u, v));
+  const bool first = pair == pairs_.size() && (u == v || !find(v, u));
   if (pair == pairs_.size()) pairs_.emplace_back();
-  count(pairs_[pair][u > v], stamp);
-  meet(u, v, stamp);
-  if (v != u) meet(v, u, stamp);
+  for (Tally* tally : {&pairs_[pair], &nodes_[u].sent, &nodes_[v].received}) count(*tally, stamp);
+  meet(u, v, stamp, first);
+  if (v != u) meet(v, u, stamp, first);
+  follow(nodes_[u], v);
 }
 
 void History::count(Tally& tally, double stamp) const {
-  const auto age = static_cast<float>(std::max(stamp - tally.last, 0.0));
+  const float age = tally.count ? age_at(stamp, tally.last) : 0;
   for (int i = 0; i < kScales; ++i) tally.decayed[i] = decay(tally.decayed[i], rates_[i], age) + 1;
+  tally.span = age_at(stamp, tally.count ? tally.last - tally.span : stamp);
   tally.last = stamp;
   ++tally.count;
 }
 
-void History::meet(int32_t node, int32_t other, double stamp) {
-  auto& [tally, size, recent] = nodes_[node];
-  count(tally, stamp);
-  auto place = std::find(recent.begin(), recent.begin() + size, other);
-  if (place == recent.begin() + size) {
-    size = std::min(size + 1, kRecent);
-    place = recent.begin() + size - 1;
+void History::meet(int32_t node, int32_t other, double stamp, bool first) {
+  if (first) count(nodes_[node].met, stamp);
+  auto& recent = nodes_[node].recent;
+  auto place = std::find(recent.begin(), recent.end(), other);
+  if (place == recent.end()) {
+    if (recent.size() < kRecent) recent.push_back(other);
+    place = recent.end() - 1;
   }
   std::copy_backward(recent.begin(), place, place + 1);
   recent[0] = other;
 }
 
+// A full list gives up its lightest successor, so that its size does not follow the events.
+void History::follow(Node& source, int32_t v) {
+  auto& [last, before] = source.trail;
+  if (last >= 0) {
+    auto& successors = nodes_[last].successors;
+    for (auto& [node, weight] : successors) weight = std::max(weight * kSuccessorDecay, kLeastWeight);
+    if (auto known = std::ranges::find(successors, v, &Successor::node); known != successors.end()) {
+      known->weight += 1;
+    } else if (successors.size() < kSuccessors) {
+      successors.push_back({v, 1});
+    } else {
+      *std::ranges::min_element(successors, {}, &Successor::weight) = {v, 1};
+    }
+  }
+  if (last != v) before = last, last = v;
+}
+
+void History::spread(int32_t u, bool clear) {
+  const auto& recent = nodes_[u].recent;
+  for (size_t i = 0; i < recent.size(); ++i) near_[recent[i]].direct = clear ? 0 : kByPlace[i];
+  for (size_t i = 0; i < std::min(recent.size(), kFew); ++i) {
+    const auto& further = nodes_[recent[i]].recent;
+    for (size_t j = 0; j < further.size(); ++j) {
+      float& indirect = near_[further[j]].indirect;
+      indirect = clear ? 0 : indirect + kByPlace[i] * kByPlace[j];
+    }
+  }
+  near_[u].indirect = 0;
+}
+
 void History::describe(int32_t u, std::span<const int32_t> others, double stamp, float* features) {
   std::fill_n(features, others.size() * kFeatures, 0.0f);
   if (u < 0) return;
-  const Node& source = nodes_[u];
-  for (int i = 0; i < source.size; ++i) ranks_[source.recent[i]] = static_cast<uint8_t>(i + 1);
-  float of_source[kTally] = {};
-  describe(source.tally, stamp, of_source);
-
-  for (size_t i = 0; i < others.size(); ++i, features += kFeatures) {
-    const int32_t v = others[i];
-    if (v < 0) continue;
-    if (const int32_t pair = pair_numbers_.find(key(u, v)); pair >= 0) {
-      describe(pairs_[pair][u > v], stamp, features);
-      describe(pairs_[pair][v > u], stamp, features + kTally);
+  float of_source[kOfNode] = {};
+  describe(nodes_[u], stamp, of_source);
+  spread(u, false);
+  for (const int32_t v : others) {
+    if (float* next = features; v >= 0) {
+      next = describe(find(u, v), stamp, next);
+      next = describe(find(v, u), stamp, next);
+      next = std::copy_n(of_source, kOfNode, next);
+      next = describe(nodes_[v], stamp, next);
+      describe_trail(u, v, describe_neighbors(u, v, next));
     }
-    std::copy_n(of_source, kTally, features + 2 * kTally);
-    describe(nodes_[v].tally, stamp, features + 3 * kTally);
-    describe_neighbors(u, v, features + 4 * kTally);
+    features += kFeatures;
   }
-  for (int i = 0; i < source.size; ++i) ranks_[source.recent[i]] = 0;
+  spread(u, true);
 }
 
-void History::describe(const Tally& tally, double stamp, float* features) const {
-  if (tally.count == 0) return;
-  const auto age = static_cast<float>(std::clamp(stamp - tally.last, 0.0, 1e30));
-  features[0] = 1;
-  features[1] = log_count(static_cast<float>(tally.count));
-  features[2] = 0.25f * std::log(kShortestAge + age) - 1;
-  for (int i = 0; i < kScales; ++i)
-    features[3 + i] = log_count(decay(tally.decayed[i], rates_[i], age));
+float* History::describe(const Tally* tally, double stamp, float* features) const {
+  if (tally && tally->count) {
+    const float age = age_at(stamp, tally->last);
+    features[0] = 1;
+    features[1] = log_count(static_cast<float>(tally->count));
+    features[2] = log_age(age);
+    features[3] = log_age(age + tally->span);
+    for (int i = 0; i < kScales; ++i)
+      features[4 + i] = log_count(decay(tally->decayed[i], rates_[i], age));
+  }
+  return features + kTally;
 }
 
-void History::describe_neighbors(int32_t u, int32_t v, float* features) const {
-  const Node &source = nodes_[u], &other = nodes_[v];
-  int rank_of_source = 0, common_few = 0, common = 0, links = 0;
-  for (int i = 0; i < other.size; ++i) {
-    const int rank = ranks_[other.recent[i]];
-    if (other.recent[i] == u) rank_of_source = i + 1;
-    common += rank > 0;
-    common_few += rank > 0 && rank <= kFew && i < kFew;
+float* History::describe(const Node& node, double stamp, float* features) const {
+  for (const Tally* tally : {&node.sent, &node.received, &node.met})
+    features = describe(tally, stamp, features);
+  return features;
+}
+
+// Where there are two id spaces, paths of three links are the shortest but for u - v itself.
+float* History::describe_neighbors(int32_t u, int32_t v, float* features) const {
+  const auto& recent = nodes_[v].recent;
+  float back = 0, common = 0, three_links = 0;
+  for (size_t i = 0; i < recent.size(); ++i) {
+    if (recent[i] == u) back = kByPlace[i];
+    common += near_[recent[i]].direct * kByPlace[i];
+    three_links += near_[recent[i]].indirect * kByPlace[i];
   }
-  // Paths u - a - b - v. Where there are two id spaces, these are the shortest but for u - v.
-  for (int i = 0; i < std::min(source.size, kFew); ++i) {
-    for (int j = 0; j < std::min(other.size, kFew); ++j) {
-      const int32_t a = source.recent[i], b = other.recent[j];
-      links += a != v && b != u && pair_numbers_.find(key(a, b)) >= 0;
+  for (float feature : {static_cast<float>(u == v), near_[v].direct, back}) *features++ = feature;
+  for (float paths : {near_[v].indirect, common, three_links}) *features++ = log_count(8 * paths);
+  return features;
+}
+
+float* History::describe_trail(int32_t u, int32_t v, float* features) const {
+  for (const int32_t visited : nodes_[u].trail) {
+    float own = 0, all = 1;
+    for (size_t i = 0; visited >= 0 && i < nodes_[visited].successors.size(); ++i) {
+      const auto [node, weight] = nodes_[visited].successors[i];
+      all += weight, own += node == v ? weight : 0;
     }
+    *features++ = log_count(own);
+    *features++ = std::sqrt(own / all);
   }
-  const auto nearness = [](int rank) { return rank ? 1 / std::sqrt(static_cast<float>(rank)) : 0; };
-  features[0] = nearness(ranks_[v]);
-  features[1] = nearness(rank_of_source);
-  features[2] = log_count(static_cast<float>(common_few));
-  features[3] = log_count(static_cast<float>(common));
-  features[4] = log_count(static_cast<float>(links));
+  return features;
 }
 
 }  // namespace metatgn

@@ -16,10 +16,11 @@ class History {
   static constexpr int kScales = 3;
   using Scales = std::array<double, kScales>;
 
-  // For u to v, v to u, u and v, a tally of six: whether seen, log count, log age of the last
-  // event, and three decayed counts. Then the rank of each among the other's recent neighbours,
-  // their common neighbours among the last few and among all recent, and the links between theirs.
-  static constexpr int kTally = 3 + kScales, kFeatures = 4 * kTally + 5;
+  // A tally: whether there was an event, their number, the age of the last and of the first, and
+  // their decayed numbers. There is one for u to v, one for v to u, and three for each node. Then
+  // come what their recent neighbours say, and what usually follows u's last destinations.
+  static constexpr int kTally = 4 + kScales, kOfNode = 3 * kTally, kOfNeighbors = 6, kTrail = 2;
+  static constexpr int kFeatures = 2 * kTally + 2 * kOfNode + kOfNeighbors + 2 * kTrail;
 
   // Counts decay by e over each of `scales`, which are in the unit of stamps.
   explicit History(const Scales& scales);
@@ -31,30 +32,44 @@ class History {
   void describe(int32_t u, std::span<const int32_t> others, double stamp, float* features);
 
  private:
-  static constexpr int kRecent = 32, kFew = 8;
-
   struct Tally {
     double last = 0;
+    float span = 0;  // from the first event to the last
     uint32_t count = 0;
     std::array<float, kScales> decayed{};
   };
+  struct Successor {
+    int32_t node;
+    float weight;
+  };
   struct Node {
-    Tally tally;
-    int32_t size = 0;
-    std::array<int32_t, kRecent> recent;  // distinct neighbours, newest first
+    Tally sent, received, met;  // the last counts first meetings
+    std::vector<int32_t> recent;  // distinct neighbours, newest first
+    std::array<int32_t, kTrail> trail{-1, -1};  // its last distinct destinations, newest first
+    std::vector<Successor> successors;          // where sources went after this destination
+  };
+  // Within `describe`, how near a node is to u in one hop and in two.
+  struct Nearness {
+    float direct = 0, indirect = 0;
   };
 
-  static uint64_t key(int32_t u, int32_t v);
+  const Tally* find(int32_t u, int32_t v) const;
   void count(Tally& tally, double stamp) const;
-  void meet(int32_t node, int32_t other, double stamp);
-  void describe(const Tally& tally, double stamp, float* features) const;
-  void describe_neighbors(int32_t u, int32_t v, float* features) const;
+  void meet(int32_t node, int32_t other, double stamp, bool first);
+  void follow(Node& source, int32_t v);
+  void spread(int32_t u, bool clear);
+
+  // Each returns where the next feature goes.
+  float* describe(const Tally* tally, double stamp, float* features) const;
+  float* describe(const Node& node, double stamp, float* features) const;
+  float* describe_neighbors(int32_t u, int32_t v, float* features) const;
+  float* describe_trail(int32_t u, int32_t v, float* features) const;
 
   std::array<float, kScales> rates_;
   std::vector<Node> nodes_;
   Numbering<uint64_t> pair_numbers_;
-  std::deque<std::array<Tally, 2>> pairs_;  // from the lower node to the higher, and back
-  std::vector<uint8_t> ranks_;  // within `describe`, 1 + each node's place among u's recent ones
+  std::deque<Tally> pairs_;
+  std::vector<Nearness> near_;
 };
 
 }  // namespace metatgn

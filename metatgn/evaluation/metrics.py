@@ -7,9 +7,19 @@ PUBLISHED_GROUP = 200
 Metrics = dict[str, float]
 
 
+def areas(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """AP and ROC AUC, as scikit-learn defines them. It would take longer to import than an epoch."""
+    order = np.argsort(-scores)
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)  # of equal scores
+    true = np.cumsum(truth[order])[ends]
+    false, found = ends + 1 - true, np.diff(true, prepend=0)
+    ap = found @ (true / (ends + 1)) / true[-1]
+    pairs = float(true[-1] * false[-1])
+    return ap, np.diff(false, prepend=0) @ (true - found / 2) / pairs if pairs else np.nan
+
+
 def classification(positive: np.ndarray, negative: np.ndarray, group: int | None = None) -> Metrics:
     """AP, AUC and accuracy: pooled, or with AP and AUC averaged over consecutive groups."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
 
     def labelled(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         scores = np.concatenate([positive[rows], negative[rows][~np.isnan(negative[rows])]])
@@ -17,12 +27,9 @@ def classification(positive: np.ndarray, negative: np.ndarray, group: int | None
 
     size = group or len(positive)
     groups = [labelled(slice(first, first + size)) for first in range(0, len(positive), size)]
+    ap, auc = np.mean([areas(*pair) for pair in groups], 0).tolist()
     truth, scores = labelled(slice(None))
-    return {
-        "ap": float(np.mean([average_precision_score(*pair) for pair in groups])),
-        "auc": float(np.mean([roc_auc_score(*pair) for pair in groups])),
-        "accuracy": float(np.mean((scores > 0.5) == truth)),
-    }
+    return {"ap": ap, "auc": auc, "accuracy": float(np.mean((scores > 0.5) == truth))}
 
 
 def ranks(positive: np.ndarray, negatives: np.ndarray) -> np.ndarray:

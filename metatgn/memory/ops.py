@@ -1,7 +1,7 @@
 """The fused kernels as differentiable torch operations, `torch.ops.metatgn.*`.
 
-Only the recurrence and the gathers are in the kernels. Whatever is one large product, before the
-waves or after them, is left to torch.
+On a GPU only the recurrence and the gathers are in the kernels. Whatever is one large product,
+before the waves or after them, is left to torch.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,12 @@ def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(torch.ops.metatgn, name).default
 
 
-def launch(kernel: Callable[..., None], **arguments: Tensor | int) -> None:
+def on_host(tensor: Tensor) -> bool:
+    """Whether the CPU kernels take this tensor. They do all products themselves."""
+    return tensor.is_cpu
+
+
+def launch(kernel: Callable[..., None], **arguments: Tensor | float) -> None:
     """Run a kernel on the device of its last argument, which is one of its outputs."""
     passed = {
         name: to_dlpack(value) if isinstance(value, Tensor) else value
@@ -51,31 +56,18 @@ def saved_gates(weight_hh: Tensor, reader_offsets: Tensor) -> Tensor:
     return weight_hh.new_empty(reader_offsets.shape[0] - 1, dim if gates == dim else 4 * dim)
 
 
-def input_gates(
+def _detail_gates(
     features: Tensor, encoded: Tensor, weight_ih: Tensor, bias_ih: Tensor
 ) -> dict[str, Tensor]:
-    """The shares of the gates that do not depend on any state."""
+    """The shares of the gates that do not depend on any state, or what they are made from."""
+    if on_host(encoded):
+        return {"update_features": features, "encoded": encoded, "input_bias": bias_ih}
     widths = features.shape[1], encoded.shape[1]
     feature_weight, gap_weight = weight_ih[:, -sum(widths) :].split_with_sizes(widths, 1)
     return {
         "gap_gates": torch.addmm(bias_ih, encoded, gap_weight.T),
         "event_gates": (features if features.shape[1] else features[:0]) @ feature_weight.T,
     }
-
-
-def cell_gradients(
-    d_input: Tensor,
-    d_hidden: Tensor,
-    own: Tensor,
-    other: Tensor,
-    features: Tensor,
-    event: Tensor,
-    encoded: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Of a cell's two weights and two biases, from those of the live updates' gates."""
-    live = d_input.shape[0]
-    message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
-    return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)
 
 
 def _tower_outputs(
@@ -114,9 +106,9 @@ def tower(
     launch(
         _core.tower_forward,
         own_weight=weight_hh,
-        other_weight=weight_ih[:, : -features.shape[1] - encoded.shape[1]],
+        input_weight=weight_ih,
         own_bias=bias_hh,
-        **input_gates(features, encoded, weight_ih, bias_ih),
+        **_detail_gates(features, encoded, weight_ih, bias_ih),
         inputs=inputs,
         event=event,
         order=order,
@@ -144,23 +136,32 @@ def tower_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     live, (gates, dim) = saved.shape[0], weight_hh.shape
     d_input, d_hidden = rows.new_empty(live, gates), rows.new_empty(live, gates)
-    launch(
-        _core.tower_backward,
-        own_weight=weight_hh,
-        other_weight=weight_ih[:, :dim],
-        inputs=inputs,
-        rows=rows,
-        saved=saved,
-        d_rows=d_rows.contiguous(),
-        live_waves=live_waves,
-        update_reader_offsets=reader_offsets,
-        update_reader_positions=reader_positions,
-        d_input=d_input,
-        d_hidden=d_hidden,
-        d_inputs=rows.new_empty(2 * live, dim),
-    )
+    arguments = {
+        "own_weight": weight_hh,
+        "input_weight": weight_ih,
+        "inputs": inputs,
+        "event": event,
+        "rows": rows,
+        "saved": saved,
+        "d_rows": d_rows.contiguous(),
+        "live_waves": live_waves,
+        "update_reader_offsets": reader_offsets,
+        "update_reader_positions": reader_positions,
+        "d_input": d_input,
+        "d_hidden": d_hidden,
+        "d_inputs": rows.new_empty(2 * live, dim),
+    }
+    if on_host(rows):
+        names = "d_input_weight", "d_own_weight", "d_input_bias", "d_own_bias"
+        new = rows.new_empty
+        results = new(weight_ih.shape), new(gates, dim), new(gates), new(gates)
+        arguments |= zip(names, results, strict=True)
+        launch(_core.tower_backward, update_features=features, encoded=encoded, **arguments)
+        return results
+    launch(_core.tower_backward, **arguments)
     own, other = rows.index_select(0, inputs[:live].flatten()).view(live, 2, dim).unbind(1)
-    return cell_gradients(d_input, d_hidden, own, other, features, event, encoded)
+    message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
+    return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)
 
 
 def _save_tower(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:

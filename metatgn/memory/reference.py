@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -109,3 +109,12 @@ def summarize(
     return torch.cat(
         [c @ rows.T for c, rows in zip(context, value.tensor_split(heads), strict=True)], 1
     )
+
+
+def attention_layer(
+    layer: Any, own: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor
+) -> Tensor:
+    """With the weights of an `AttentionLayer`."""
+    projected = layer.scale * layer.query(own), layer.key.weight, layer.value.weight
+    summaries = summarize(*projected, layer.heads, neighbors, present, dropout)
+    return layer.output(layer.merge(torch.cat([summaries, own], 1)).relu())

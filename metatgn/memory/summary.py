@@ -40,63 +40,55 @@ class Summary(nn.Module):
         )
 
 
+_WEIGHTS = (
+    *("input_weight", "own_weight", "input_bias", "own_bias"),
+    *("query_weight", "query_bias", "key_weight", "value_weight"),
+)
+
+
 class _FusedTower(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, step: tuple[Tensor, Tensor, Tensor, Plan, int], *weights: Tensor
     ) -> Tensor:
         loaded, features, frequencies, plan, heads = step
-        weight_ih, weight_hh, bias_ih, bias_hh, query_weight, query_bias, key, value = weights
         (first, dim), (updates, neighbors) = loaded.shape, plan.update_neighbor_rows.shape
         all_rows = torch.cat([loaded, loaded.new_empty(2 * updates, dim)])
         rows, messages = all_rows.detach().split([first + updates, updates])
-        encoded = ops.encode(plan.gaps, frequencies)
-        # What both passes of the kernel take.
-        shared: dict[str, Any] = {
-            "own_weight": weight_hh,
-            "other_weight": weight_ih[:, :dim],
-            "inputs": plan.update_inputs,
-            "rows": rows,
-            "saved": ops.saved_gates(weight_hh, plan.update_reader_offsets),
-            "states": rows,
-            "features": features,
-            "frequencies": frequencies,
-            "neighbor_rows": plan.update_neighbor_rows,
-            "neighbor_events": plan.update_neighbor_events,
-            "neighbor_ages": plan.update_neighbor_ages,
-            "heads": heads,
-            "query": loaded.new_empty(heads * updates, key.shape[1]),
-            "weights": loaded.new_empty(heads * updates, neighbors),
-            "dropout": loaded.new_empty(0, neighbors),
-            "query_weight": query_weight,
-            "key_weight": key,
-            "value_weight": value,
-        }
-        queries, context = torch.empty_like(messages), torch.empty_like(shared["query"])
-        ops.launch(
-            _core.summary_forward,
-            **shared,
-            **ops.input_gates(features[: plan.update_events], encoded, weight_ih, bias_ih),
-            own_bias=bias_hh,
+        query, context = loaded.new_empty(2, heads * updates, weights[-1].shape[1])
+        ctx.plan = plan
+        ctx.shared = dict(
+            zip(_WEIGHTS, weights, strict=True),
+            inputs=plan.update_inputs,
             event=plan.update_event,
-            order=plan.order,
-            waves=plan.waves,
-            query_bias=query_bias,
-            queries=queries,
+            update_features=features[: plan.update_events],
+            encoded=ops.encode(plan.gaps, frequencies),
+            rows=rows,
+            saved=ops.saved_gates(weights[1], plan.update_reader_offsets),
+            states=rows,
+            features=features,
+            frequencies=frequencies,
+            neighbor_rows=plan.update_neighbor_rows,
+            neighbor_events=plan.update_neighbor_events,
+            neighbor_ages=plan.update_neighbor_ages,
+            heads=heads,
+            weights=loaded.new_empty(heads * updates, neighbors),
+            dropout=loaded.new_empty(0, neighbors),
+            query=query,
             context=context,
+            queries=torch.empty_like(messages),
             messages=messages,
         )
-        ctx.kept = plan, shared, encoded, messages, queries, context
+        ops.launch(_core.summary_forward, order=plan.order, waves=plan.waves, **ctx.shared)
         return all_rows
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        plan, shared, encoded, messages, queries, context = ctx.kept
-        rows, heads, live = shared["rows"], shared["heads"], len(shared["saved"])
-        gates, dim = shared["own_weight"].shape
+        plan, shared, like = ctx.plan, ctx.shared, torch.empty_like
+        rows, live, (gates, dim) = shared["rows"], len(shared["saved"]), shared["own_weight"].shape
         d_input, d_hidden = rows.new_empty(2, live, gates)
         d_queries, d_messages = rows.new_empty(2, live, dim)
-        d_pushed = torch.empty_like(context)
+        results = {f"d_{name}": like(shared[name]) for name in _WEIGHTS}
         ops.launch(
             _core.summary_backward,
             **shared,
@@ -108,25 +100,14 @@ class _FusedTower(torch.autograd.Function):
             neighbor_reader_positions=plan.update_neighbor_reader_positions,
             constant_rows=0,
             d_inputs=rows.new_empty(2 * live, dim),
-            d_states=torch.empty_like(rows),
-            d_context=torch.empty_like(context),
-            d_scores=torch.empty_like(shared["weights"]),
-            d_query=d_pushed,
+            d_states=like(rows),
+            d_context=like(shared["context"]),
+            d_scores=like(shared["weights"]),
+            d_query=like(shared["query"]),
             d_input=d_input,
             d_hidden=d_hidden,
             d_queries=d_queries,
             d_messages=d_messages,
+            **results,
         )
-
-        def by_head(narrow: Tensor, wide: Tensor) -> Tensor:
-            pairs = zip(narrow.tensor_split(heads, 1), wide.tensor_split(heads), strict=True)
-            return torch.cat([part[:live].T @ whole[:live] for part, whole in pairs])
-
-        own, other = (rows.index_select(0, side) for side in plan.update_inputs[:live].unbind(1))
-        details = shared["features"], plan.update_event, encoded
-        return (
-            None,
-            *ops.cell_gradients(d_input, d_hidden, own, messages[:live], *details),
-            *(d_queries.T @ other, d_queries.sum(0)),
-            *(by_head(queries, d_pushed), by_head(d_messages, context)),
-        )
+        return None, *results.values()

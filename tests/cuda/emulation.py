@@ -45,5 +45,4 @@ def emulate(monkeypatch, seed, blocks):
     """Send CPU tensors to the CUDA kernels."""
     _library.emulate(seed, blocks)
     monkeypatch.setattr("metatgn.memory.ops.launch", _launch)
-    attention = importlib.import_module("metatgn.memory.attention")
-    monkeypatch.setattr(attention, "attend_fused", attention.attend_in_parts)
+    monkeypatch.setattr("metatgn.memory.ops.on_host", lambda _: False)

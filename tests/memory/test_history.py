@@ -1,3 +1,5 @@
+from collections import Counter, defaultdict
+
 import numpy as np
 import torch
 from numpy.testing import assert_allclose
@@ -12,26 +14,44 @@ def by_definition(data, stamps, scales, u, v, event):
 
     def tally(chosen):
         if not chosen.any():
-            return [0] * 6
+            return [0] * 7
         decayed = [np.log1p(np.exp(-ages[chosen] / scale).sum()) / 2 for scale in scales]
-        return [1, np.log1p(chosen.sum()) / 2, np.log(0.01 + ages[chosen].min()) / 4 - 1, *decayed]
+        last_and_first = np.log(0.01 + ages[chosen][[-1, 0]]) / 4 - 1
+        return [1, np.log1p(chosen.sum()) / 2, *last_and_first, *decayed]
+
+    def of(node):
+        pairs = np.minimum(src, dst) * 1000 + np.maximum(src, dst)
+        first = np.isin(np.arange(len(src)), np.unique(pairs, return_index=True)[1])
+        sent, received = src == node, dst == node
+        return [*tally(sent), *tally(received), *tally((sent | received) & first)]
 
     def recent(node):
-        return [*dict.fromkeys((src + dst - node)[(src == node) | (dst == node)][::-1])][:32]
+        others = dict.fromkeys((src + dst - node)[(src == node) | (dst == node)][::-1])
+        return Counter({other: (1 + place) ** -0.5 for place, other in enumerate([*others][:32])})
 
-    def nearness(node, among):
-        return (among.index(node) + 1) ** -0.5 if node in among else 0
+    of_u, of_v, two_hops = recent(u), recent(v), Counter()
+    for a in [*of_u][:8]:
+        two_hops.update({b: of_u[a] * weight for b, weight in recent(a).items() if b != u})
+    paths = two_hops[v], *(sum(near[b] * of_v[b] for b in of_v) for near in (of_u, two_hops))
 
-    of_u, of_v = recent(u), recent(v)
-    pairs = {frozenset(pair) for pair in zip(src, dst, strict=True)}
-    links = sum({a, b} in pairs for a in of_u[:8] for b in of_v[:8] if a != v and b != u)
-    shared = len(set(of_u[:8]) & set(of_v[:8])), len(set(of_u) & set(of_v)), links
+    last, successors = {}, defaultdict(list)
+    for a, b in zip(src, dst, strict=True):
+        if a in last:
+            known = successors[last[a]] = [[node, 0.98 * w] for node, w in successors[last[a]]]
+            if b not in dict(known) and len(known) < 16:
+                known.append([b, 0])
+            entry = next((e for e in known if e[0] == b), None) or min(known, key=lambda e: e[1])
+            entry[:] = b, 1 + entry[1] * (entry[0] == b)
+        last[a] = b
+    trail = [*[*dict.fromkeys(dst[src == u][::-1])], None, None][:2]
+    follows = [Counter(dict(successors[visited])) for visited in trail]
     return [
         *tally((src == u) & (dst == v)),
         *tally((src == v) & (dst == u)),
-        *tally((src == u) | (dst == u)),
-        *tally((src == v) | (dst == v)),
-        *(nearness(v, of_u), nearness(u, of_v), *np.log1p(shared) / 2),
+        *of(u),
+        *of(v),
+        *(u == v, of_u[v], of_v[u], *np.log1p(8 * np.array(paths)) / 2),
+        *(x for f in follows for x in (np.log1p(f[v]) / 2, (f[v] / (1 + f.total())) ** 0.5)),
     ]
 
 

@@ -7,10 +7,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from metatgn import _core
-from metatgn.config import Config
 from metatgn.memory import ops, reference
-from metatgn.memory.attention import Neighborhood, attend
-from metatgn.models.attention import AttentionLayer
+from metatgn.memory.attention import AttentionLayer, Neighborhood
 from metatgn.training.fitting import torch_threads
 
 
@@ -41,14 +39,22 @@ def test_another_cell_runs_wave_by_wave_and_equals_the_reference(device, levels)
     check_tower(cell=Unfused, levels=levels, device=device)
 
 
+def around(step, frequencies, constant_rows=0):
+    asked = step.plan.query_rows.flatten(), step.plan.neighbors
+    return Neighborhood(*asked, step.features, frequencies, constant_rows)
+
+
 def test_kernels_give_the_same_bits_on_any_number_of_threads():
-    results, before = [], torch.get_num_threads()
+    results = []
     for threads in (1, 3):
-        torch.set_num_threads(threads)
-        replay, data, _, nodes, _ = start(dim=40, features=0, batch=60)
-        results.append(next(replay.steps(nodes, data.time, 60)).rows)
-    torch.set_num_threads(before)
-    assert torch.equal(*results)
+        with torch_threads(threads):
+            replay, data, _, nodes, _ = start(dim=40, batch=60)
+            tower, step = replay.tower, next(replay.steps(nodes, data.time, 60))
+            layer = AttentionLayer(40, tower.message_width, 2, 0)
+            embedded = layer(step.rows, around(step, tower.frequencies))
+            weights = [*tower.parameters(), *layer.parameters()]
+            results.append([embedded, *torch.autograd.grad(embedded, weights, embedded)])
+    assert all(map(torch.equal, *results))
 
 
 @pytest.mark.parametrize(
@@ -71,27 +77,22 @@ def test_attention_equals_the_reference(device, dim, features, heads, dropout):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("dim", "features", "heads"), [(1, 0, 1), (12, 3, 3), (100, 172, 2)])
-def test_attention_with_its_matrices_equals_the_reference(device, threads, dim, features, heads):
+def test_a_layer_of_attention_equals_the_reference(device, threads, dim, features, heads):
     replay, data, _, nodes, _ = start(dim=dim, features=features, batch=59, device=device)
-    frequencies, width = replay.tower.frequencies, replay.tower.message_width
+    frequencies = replay.tower.frequencies
+    layer = AttentionLayer(dim, replay.tower.message_width, heads, 0).to(device)
     for step in replay.steps(nodes, data.time, 59):
-        lists, dropout = step.plan.neighbors, attention_inputs(step, frequencies, heads, 0.3)[7]
-        drawn = (
-            torch.randn(len(lists.rows), dim),
-            *torch.randn(2, dim, width) / width**0.5,
-            step.rows,
-        )
-        *projected, rows = inputs = [
-            tensor.to(device).detach().requires_grad_() for tensor in drawn
-        ]
+        lists, kept = step.plan.neighbors, attention_inputs(step, frequencies, heads, 0.3)[7]
+        rows = step.rows.detach().requires_grad_()
         neighbors = reference.neighbors(rows, step.features, frequencies, *lists[:3])
-        expected = reference.summarize(*projected, heads, neighbors, lists.rows >= 0, dropout)
-        grad = torch.randn_like(expected)
+        own = rows[step.plan.query_rows.flatten()]
+        expected = reference.attention_layer(layer, own, neighbors, lists.rows >= 0, kept)
+        inputs, grad = [rows, *layer.parameters()], torch.randn_like(expected)
         with torch_threads(threads):
-            actual = attend(
-                *inputs, Neighborhood(step.features, frequencies, lists, heads, dropout, 0)
-            )
+            actual = layer(rows, around(step, frequencies), kept)
             gradients = [torch.autograd.grad(result, inputs, grad) for result in (actual, expected)]
+            with torch.no_grad():
+                assert torch.equal(layer(rows, around(step, frequencies), kept), actual)
         assert_close(actual, expected, **TOLERANCE)
         assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
@@ -118,7 +119,7 @@ def test_an_ordered_gather_has_the_gradient_of_index_select(device):
 def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention():
     replay, data, _, nodes, _ = start(batch=30)
     tower = replay.tower
-    layer = AttentionLayer(Config(dim=12), tower).eval()
+    layer = AttentionLayer(12, tower.message_width, 2, 0)
     *_, step = replay.steps(nodes, data.time, 30)
     own, lists = step.states.flatten(0, 1), attention_inputs(step, tower.frequencies)[2:7]
     neighbors = reference.neighbors(step.rows, *lists)
@@ -128,8 +129,8 @@ def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention
         attn_mask=(step.plan.neighbor_rows >= 0)[:, None, None],
     )
     expected, actual = (
-        layer.merge(torch.cat([summary.flatten(1), own], 1)),
-        layer(own, step, step.plan.neighbors, tower.frequencies),
+        layer.output(layer.merge(torch.cat([summary.flatten(1), own], 1)).relu()),
+        layer(step.rows, around(step, tower.frequencies, step.constant_rows)),
     )
     assert_close(actual, expected, **TOLERANCE)
     weights = [*layer.parameters(), *tower.parameters()]

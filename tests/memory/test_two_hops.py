@@ -34,7 +34,7 @@ def test_tgat_equals_two_recursive_layers_of_attention(device):
             parts = layer.query(own[None]), layer.key(raw), layer.value(raw)
             heads = (part.view(-1, 2, 3).transpose(0, 1) for part in parts)
             summary = torch.nn.functional.scaled_dot_product_attention(*heads).flatten()
-        return layer.merge(torch.cat([summary, own]))
+        return layer.output(layer.merge(torch.cat([summary, own])).relu())
 
     exam = Exam.of(task, "strict", "test")
     expected = torch.stack([embed(data.src[e], e, 2) for e in exam.events])
