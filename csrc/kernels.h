@@ -162,6 +162,42 @@ struct LayerBackward : Layer {
   Matrix<float> d_context;  // scratch: the attention's d_context
 };
 
+// The logit of a link from each prediction's first node to each of its others:
+//   summary = relu(history x the pair's history features)
+//   logit   = output x relu(source x one embedding + candidate x the other + summary x summary)
+template <class T>
+struct DecoderWeights {
+  Matrix<T> source, candidate;  // [dim, dim]
+  Matrix<T> history;            // [units, history features]; both are 0 without those features
+  Matrix<T> summary;            // [dim, units]
+  Matrix<T> output;             // [1, dim]
+  Span<T> source_bias, history_bias, output_bias;
+};
+
+struct Decoder {
+  DecoderWeights<const float> weights;
+  int64_t nodes;                   // of each prediction
+  Matrix<const float> embeddings;  // [predictions * nodes, dim]
+  Matrix<const float> history;     // [pairs, history features]
+  Matrix<float> summary, hidden;   // [pairs, units] and [pairs, dim]; forward writes them
+
+  constexpr int64_t dim() const { return embeddings.cols; }
+  constexpr int64_t predictions() const { return embeddings.rows / nodes; }
+  constexpr int64_t pairs() const { return predictions() * (nodes - 1); }
+  constexpr int64_t prediction(int64_t pair) const { return pair / (nodes - 1); }
+  constexpr int64_t candidate_row(int64_t pair) const { return pair + prediction(pair) + 1; }
+};
+
+struct DecoderForward : Decoder {
+  Span<float> logits;  // out [pairs]
+};
+
+struct DecoderBackward : Decoder {
+  Span<const float> d_logits;
+  Matrix<float> d_embeddings;       // out
+  DecoderWeights<float> d_weights;  // out
+};
+
 // A tower whose message is the other end's state plus its attention over its neighbours, as in
 // DyRep. There is one query for each update, and a head has its share of the dim units.
 struct Summary {
@@ -205,6 +241,8 @@ struct Backend {
   // On the CPU only.
   void (*layer_forward)(const LayerForward&, Launch) = nullptr;
   void (*layer_backward)(const LayerBackward&, Launch) = nullptr;
+  void (*decoder_forward)(const DecoderForward&, Launch) = nullptr;
+  void (*decoder_backward)(const DecoderBackward&, Launch) = nullptr;
   void (*summary_forward)(const SummaryForward&, Launch) = nullptr;
   void (*summary_backward)(const SummaryBackward&, Launch) = nullptr;
 };

@@ -10,14 +10,18 @@ Updates = Literal["exact", "batched"]
 Protocol = Literal["strict", "published"]
 Device = Literal["auto", "cpu", "cuda"]
 Negatives = Literal["random", "historical", "inductive"]
+Selection = Literal["ap", "mrr"]
 SplitName = Literal["val", "test"]
 
 Preset = Literal["paper"]
 
 TOWER_OPTIONS = ("levels", "magnitudes", "period", "strategies", "cross_level")
-PRESETS: dict[str, dict[str, Any]] = {"paper": {"protocol": "published", "history": False}}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {"protocol": "published", "history": False, "average": False, "lr": 1e-3}
+}
 """The tower's defaults are the paper's already."""
 
+HARD_NEGATIVES = 0.3
 MAX_LEVELS = 16
 _RANGES = {
     "levels": (1, MAX_LEVELS),
@@ -91,7 +95,11 @@ class Config:
     epochs: int = 50
     patience: int = 10
     batch_size: int = 200
-    lr: float = 1e-3
+    lr: float = 2e-3
+    average: bool = True
+    hard_negatives: float | None = None
+    """None is `HARD_NEGATIVES` for a model that reads history features, and otherwise 0."""
+    select: Selection = "ap"
     seed: int = 0
     device: Device = "auto"
     threads: int | None = None
@@ -101,8 +109,9 @@ class Config:
             self._settle(field.name, field.type, getattr(self, field.name))
         if not (math.isfinite(self.lr) and self.lr > 0):
             raise InputError(f"--lr must be above 0, not {self.lr}.")
-        if not 0 <= self.dropout < 1:
-            raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}.")
+        for name in "dropout", "hard_negatives":
+            if not 0 <= (share := getattr(self, name) or 0) < 1:
+                raise InputError(f"{flag(name)} must be at least 0 and below 1, not {share}.")
         _ = self.augmentation
 
     def _settle(self, name: str, kind: Any, value: Any) -> None:

@@ -24,7 +24,7 @@ class Split:
         train_end, val_end = _cuts(dataset, config)
         hidden = np.empty(0, np.int32)
         if config.protocol == "published":
-            active = np.union1d(dataset.src[train_end:], dataset.dst[train_end:])
+            active = np.flatnonzero(dataset.involved(slice(train_end, None))).astype(np.int32)
             count = min(len(dataset.nodes) // 10, len(active))
             hidden = np.random.default_rng(_HIDING_SEED).choice(active, count, replace=False)
         return cls(train_end, val_end, len(dataset), hidden)

@@ -10,7 +10,7 @@ import numpy as np
 from metatgn.clock import Clock
 from metatgn.config import Config
 from metatgn.data import Dataset, FeatureEncoder, last_prepared, load
-from metatgn.feed import Feed
+from metatgn.feed import Feed, as_slice
 from metatgn.split import Split
 from metatgn.storage import Contents, home
 
@@ -40,7 +40,7 @@ class Task:
     def make(cls, dataset: Dataset, config: Config) -> "Task":
         split = Split.make(dataset, config)
         training = split.training(dataset)
-        nodes = np.union1d(dataset.src[training], dataset.dst[training])
+        nodes = np.flatnonzero(dataset.involved(training))
         return cls(
             dataset,
             split,
@@ -87,9 +87,9 @@ class Task:
         return short
 
     def feed(self, events: np.ndarray) -> Feed:
-        """The clean events at these positions."""
-        data = self.dataset
-        return Feed.clean(data.src[events], data.dst[events], data.time[events], self.clock, events)
+        """The clean events at these rising positions."""
+        data, rows = self.dataset, as_slice(events)
+        return Feed.clean(data.src[rows], data.dst[rows], data.time[rows], self.clock, events)
 
     def write(self, contents: Contents) -> None:
         """Store the task. A model reads only encoded features, so the raw ones are left out."""

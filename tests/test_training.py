@@ -50,7 +50,8 @@ def test_magnitudes_of_zero_give_the_plain_backbone(updates, model):
         trainer, features = Trainer(model, task), EventFeatures(task.features)
         replay = model.replay(task.clock, len(DATA.nodes), features, config.augmentation)
         replay.feed(metatgn.augmentation.augmented_feed(trainer.clean, config.augmentation))
-        steps = replay.steps(trainer.examples(1), trainer.time, 100)
+        examples = trainer.example_source(0, len(trainer.clean)).draw(1)
+        steps = replay.steps(examples.nodes, examples.time, 100)
         return torch.cat([model.eval()(step).detach() for step in steps])
 
     assert_allclose(logits(magnitudes=(0, 0, 0), period=3), logits(augment=False), atol=1e-6)

@@ -152,32 +152,39 @@ AttentionBackward read_attention_backward(const Arguments& in) {
   return args;
 }
 
-// The weights, or with the prefix "d_" their gradients.
+// A kernel's weights by the names of their layers, or with the prefix "d_" their gradients.
 template <class T>
-LayerWeights<T> read_layer_weights(const Arguments& in, const Attention& attention, int64_t units,
-                                   const std::string& prefix = "") {
-  const int64_t dim = attention.states.cols;
-  const auto weight = [&](const char* name, int64_t rows, int64_t cols) {
+struct Weights {
+  const Arguments& in;
+  std::string prefix = "";
+
+  Matrix<T> weight(const char* name, int64_t rows, int64_t cols) const {
     return in.matrix<T>((prefix + name + "_weight").c_str(), rows, cols);
-  };
-  const auto bias = [&](const char* name, int64_t size) {
+  }
+  Span<T> bias(const char* name, int64_t size) const {
     return in.span<T>((prefix + name + "_bias").c_str(), size);
-  };
-  return {weight("query", units, dim),
-          weight("key", units, attention.width()),
-          weight("value", units, attention.width()),
-          weight("merge", dim, units + dim),
-          weight("output", dim, dim),
-          bias("query", units),
-          bias("merge", dim),
-          bias("output", dim)};
-}
+  }
+
+  LayerWeights<T> of_layer(const Attention& attention, int64_t units) const {
+    const int64_t dim = attention.states.cols, width = attention.width();
+    return {weight("query", units, dim), weight("key", units, width), weight("value", units, width),
+            weight("merge", dim, units + dim), weight("output", dim, dim),
+            bias("query", units), bias("merge", dim), bias("output", dim)};
+  }
+
+  DecoderWeights<T> of_decoder(const Decoder& args) const {
+    const int64_t dim = args.dim(), units = args.summary.cols;
+    return {weight("source", dim, dim), weight("candidate", dim, dim),
+            weight("history", units, args.history.cols), weight("summary", dim, units),
+            weight("output", 1, dim), bias("source", dim), bias("history", units), bias("output", 1)};
+  }
+};
 
 Layer read_layer(const Arguments& in, const Attention& attention) {
   const int64_t count = attention.queries();
   Layer args{};
   args.queries = in.matrix<float>("queries", count);
-  args.weights = read_layer_weights<const float>(in, attention, args.units());
+  args.weights = Weights<const float>{in}.of_layer(attention, args.units());
   args.scale = in.scalar<float>("scale");
   args.own_rows = in.indices("own_rows", count, 0, attention.states.rows);
   args.summaries = in.matrix<float>("summaries", count, args.units());
@@ -197,9 +204,34 @@ LayerBackward read_layer_backward(const Arguments& in) {
   LayerBackward args{read_layer(in, attention), attention};
   const int64_t count = attention.queries(), dim = attention.states.cols;
   args.d_embeddings = in.matrix<const float>("d_embeddings", count, dim);
-  args.d_weights = read_layer_weights<float>(in, attention, args.units(), "d_");
+  args.d_weights = Weights<float>{in, "d_"}.of_layer(attention, args.units());
   args.d_context = in.matrix<float>("d_context");
   return args;
+}
+
+Decoder read_decoder(const Arguments& in) {
+  Decoder args{};
+  args.nodes = in.scalar<int32_t>("nodes");
+  args.embeddings = in.matrix<const float>("embeddings");
+  in.check(args.nodes >= 2 && args.embeddings.rows % args.nodes == 0, "embeddings",
+           "has the wrong shape");
+  args.history = in.matrix<const float>("history", args.pairs());
+  args.summary = in.matrix<float>("summary", args.pairs());
+  args.hidden = in.matrix<float>("hidden", args.pairs(), args.dim());
+  args.weights = Weights<const float>{in}.of_decoder(args);
+  return args;
+}
+
+DecoderForward read_decoder_forward(const Arguments& in) {
+  const Decoder args = read_decoder(in);
+  return {args, in.span<float>("logits", args.pairs())};
+}
+
+DecoderBackward read_decoder_backward(const Arguments& in) {
+  const Decoder args = read_decoder(in);
+  return {args, in.span<const float>("d_logits", args.pairs()),
+          in.matrix<float>("d_embeddings", args.embeddings.rows, args.dim()),
+          Weights<float>{in, "d_"}.of_decoder(args)};
 }
 
 Summary read_summary(const Arguments& in, const Tower& tower, const Attention& attention) {
@@ -263,6 +295,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "attention_backward", read_attention_backward, &Backend::attention_backward);
   bind(module, "layer_forward", read_layer_forward, &Backend::layer_forward);
   bind(module, "layer_backward", read_layer_backward, &Backend::layer_backward);
+  bind(module, "decoder_forward", read_decoder_forward, &Backend::decoder_forward);
+  bind(module, "decoder_backward", read_decoder_backward, &Backend::decoder_backward);
   bind(module, "summary_forward", read_summary_forward, &Backend::summary_forward);
   bind(module, "summary_backward", read_summary_backward, &Backend::summary_backward);
 

@@ -31,7 +31,10 @@ Array<T> to_array(const std::vector<T>& values, std::vector<py::ssize_t> shape =
 
 void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst,
           const Array<int32_t>& event, const Array<int32_t>& level, const Array<double>& stamp,
-          const Array<Tick>& release, bool memory, bool neighbors, bool history) {
+          const Array<Tick>& release, const std::string& audience) {
+  const std::map<std::string, Audience> audiences{{"memory", Audience::kMemory},
+    {"neighbors", Audience::kNeighbors}, {"history", Audience::kHistory}};
+  require(audiences.contains(audience), "there is no such audience");
   for (auto size : {dst.size(), event.size(), level.size(), stamp.size(), release.size()}) {
     require(size == src.size(), "the columns of a feed differ in length");
   }
@@ -40,7 +43,7 @@ void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst
     copies[i] = {release.data()[i], stamp.data()[i], src.data()[i],
                  dst.data()[i],     event.data()[i], level.data()[i]};
   }
-  planner.feed(copies, {memory, neighbors, history});
+  planner.feed(copies, audiences.at(audience));
 }
 
 Predictions predictions(const Array<int32_t>& nodes, const Array<Tick>& ticks,
@@ -114,7 +117,8 @@ void bind_planner(py::module_& module) {
            "reading"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a)
       .def("grow", &Planner::grow)
       .def("feed", &feed, "src"_a, "dst"_a, "event"_a, "level"_a, "stamp"_a, "release"_a,
-           "memory"_a, "neighbors"_a, "history"_a)
+           "audience"_a)
+      .def("release", &Planner::release)
       .def("step", &step)
       .def("describe", &describe)
       .def("stamps", [](const Planner& planner) { return to_array(planner.stamps()); })

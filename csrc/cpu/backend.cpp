@@ -14,7 +14,7 @@ extern const Backend backend{METATGN_NAME(METATGN_ISA),
                              attention_backward,
                              layer_forward,
                              layer_backward,
-                             summary_forward,
+                             decoder_forward, decoder_backward, summary_forward,
                              summary_backward};
 
 }  // namespace METATGN_ISA

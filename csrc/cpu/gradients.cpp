@@ -9,23 +9,40 @@ namespace {
 constexpr int64_t kDepth = 1024 / kLanes;  // rows of the input in a panel, which stays in L1
 constexpr int64_t kGroup = 3;  // panels that meet those rows of `d_out` while they are in L2
 
+void prefetch(const float* row, int64_t size) {
+  for (int64_t i = 0; i < size + 15; i += 16) __builtin_prefetch(row + std::min(i, size - 1), 0, 2);
+}
+
 void sum_group(const WeightGradient& gradient, int64_t first_panel, const Panels& packed) {
-  const auto& [d_weight, d_out, input, index] = gradient;
-  const int64_t end_panel = std::min(first_panel + kGroup, Columns::panels(input.cols));
+  const Matrix<const float> d_out = gradient.d_out;
+  const int64_t cols = gradient.input.cols, units = d_out.cols;
+  const int64_t panels = std::min(kGroup, Columns::panels(cols) - first_panel);
+  const int64_t first_col = Columns(cols, first_panel).first;
+  const auto input = [&](int64_t i) {
+    return gradient.input[gradient.index.data ? gradient.index[i][0] : i];
+  };
+  // The operands are seldom in this core's cache, so the next rows are fetched between tiles.
+  const int64_t each = blocks(kDepth, panels * std::max<int64_t>(blocks(units, kTileRows), 1));
   for (int64_t first = 0; first == 0 || first < d_out.rows; first += kDepth) {
-    for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-      const Columns own(input.cols, panel);
+    int64_t ahead = first + kDepth;
+    const int64_t end = std::min(ahead + kDepth, d_out.rows);
+    for (int64_t panel = first_panel; panel < first_panel + panels; ++panel) {
+      const Columns own(cols, panel);
       Tile tile = packed.tile(0);
       tile.depth = std::min(kDepth, d_out.rows - first), tile.left_step = d_out.stride;
-      for (int64_t k = 0; k < tile.depth; ++k) {
-        const int64_t row = index.data ? index[first + k][0] : first + k;
-        packed.set_row(0, k, input[row] + own.first, own.count);
+      for (int64_t k = 0; k < tile.depth; ++k)
+        packed.set_row(0, k, input(first + k) + own.first, own.count);
+      for (int64_t unit = 0; unit < units; unit += kTileRows) {
+        for (const int64_t stop = std::min(ahead + each, end); ahead < stop; ++ahead) {
+          prefetch(d_out[ahead], units);
+          prefetch(input(ahead) + first_col, std::min(kGroup * kPanelCols, cols - first_col));
+        }
+        const auto sum = from(gradient.d_weight, unit, own.first);
+        tile.sweep(
+            std::min<int64_t>(kTileRows, units - unit), own.count,
+            [&](int64_t i) { return d_out[first] + unit + i; },
+            [&](int64_t i) { return first ? sum(i) : kZeros; }, sum);
       }
-      const float* left = d_out[first];
-      const auto sum = from(d_weight, 0, own.first);
-      tile.sweep(
-          d_out.cols, own.count, [&](int64_t unit) { return left + unit; },
-          [&](int64_t unit) { return first ? sum(unit) : kZeros; }, sum);
     }
   }
 }

@@ -13,6 +13,8 @@ void attention_forward(const AttentionForward& args, Launch launch);
 void attention_backward(const AttentionBackward& args, Launch launch);
 void layer_forward(const LayerForward& args, Launch launch);
 void layer_backward(const LayerBackward& args, Launch launch);
+void decoder_forward(const DecoderForward& args, Launch launch);
+void decoder_backward(const DecoderBackward& args, Launch launch);
 void summary_forward(const SummaryForward& args, Launch launch);
 void summary_backward(const SummaryBackward& args, Launch launch);
 

@@ -10,27 +10,11 @@ namespace {
 
 constexpr int64_t kChunk = 48;
 
-// No more threads than there are chunks for.
-Launch fitted(Launch launch, const Attention& args) {
-  launch.threads = std::clamp<int64_t>(blocks(args.queries(), kChunk), 1, launch.threads);
-  return launch;
-}
-
 void scale_rows(Matrix<float> rows, float factor) {
   for (int64_t i = 0; i < rows.rows; ++i) {
     float* row = rows[i];
 #pragma omp simd
     for (int64_t j = 0; j < rows.cols; ++j) row[j] *= factor;
-  }
-}
-
-// Zeroes each value whose gate is not above zero.
-void rectify(Matrix<float> values, Matrix<const float> gates) {
-  for (int64_t i = 0; i < values.rows; ++i) {
-    for (int64_t j = 0, left = values.cols; left > 0; j += kLanes, left -= kLanes) {
-      const Vec value = load(values[i] + j, left);
-      store(values[i] + j, load(gates[i] + j, left) <= 0 ? Vec{} : value, left);
-    }
   }
 }
 
@@ -54,10 +38,8 @@ void sum_state_gradients(const LayerBackward& args, const Inner& inner, Launch l
   share(attention.constant_rows, rows, rows, launch, [&](int64_t first, int64_t count) {
     for (int64_t query = 0; query < attention.queries(); ++query) {
       const int32_t row = args.own_rows[query];
-      if (row < first || row >= first + count) continue;
-      float *sum = attention.d_states[row], *term = inner.own[query];
-#pragma omp simd
-      for (int64_t j = 0; j < inner.own.cols; ++j) sum[j] += term[j];
+      if (row >= first && row < first + count)
+        add_row(inner.own[query], inner.own.cols, attention.d_states[row]);
     }
   });
 }
@@ -87,7 +69,7 @@ void layer_forward(const LayerForward& args, Launch launch) {
   const Attention& attention = args.attention;
   const auto& weights = args.weights;
   const int64_t dim = attention.states.cols, queries = attention.queries();
-  launch = fitted(launch, attention);
+  launch = fitted(launch, queries, kChunk);
 #pragma omp parallel num_threads(launch.threads)
   {
     Neighborhood neighborhood(attention);
@@ -130,7 +112,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
   const AttentionBackward& attention = args.attention;
   const auto& weights = args.weights;
   const int64_t dim = attention.states.cols, queries = attention.queries();
-  launch = fitted(launch, attention);
+  launch = fitted(launch, queries, kChunk);
   const Inner inner(args);
 #pragma omp parallel num_threads(launch.threads)
   {

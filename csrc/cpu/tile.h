@@ -177,6 +177,27 @@ auto from(Matrix<T> matrix, int64_t first, int64_t col = 0) {
   return [=](int64_t i) { return matrix[first + i] + col; };
 }
 
+inline void add_row(const float* term, int64_t size, float* sum) {
+#pragma omp simd
+  for (int64_t j = 0; j < size; ++j) sum[j] += term[j];
+}
+
+// Zeroes each value whose gate is not above zero.
+inline void rectify(Matrix<float> values, Matrix<const float> gates) {
+  for (int64_t i = 0; i < values.rows; ++i) {
+    for (int64_t j = 0, left = values.cols; left > 0; j += kLanes, left -= kLanes) {
+      const Vec value = load(values[i] + j, left);
+      store(values[i] + j, load(gates[i] + j, left) <= 0 ? Vec{} : value, left);
+    }
+  }
+}
+
+// No more threads than there are chunks of rows for.
+inline Launch fitted(Launch launch, int64_t rows, int64_t chunk) {
+  launch.threads = std::clamp<int64_t>(blocks(rows, chunk), 1, launch.threads);
+  return launch;
+}
+
 // Shares [first, end) among the threads of a parallel region, and calls visit(first, count) on
 // pieces of at most `most`. A thread's pieces are adjacent, so that two cores seldom write to one
 // cache line.

@@ -15,11 +15,22 @@ struct Neighbor {
   int32_t node, event;
 };
 
-// Lists of a node's events in either direction, in order of release. Append-only.
+// Lists of a node's events in either direction, in order of release.
 class Adjacency {
  public:
+  static constexpr size_t kAll = SIZE_MAX / 2;
+
+  // A list may forget all but its last `kept` events.
+  explicit Adjacency(size_t kept) : kept_(kept) {}
+
   void resize(size_t lists) { lists_.resize(lists); }
-  void add(int32_t list, const Neighbor& neighbor) { lists_[list].push_back(neighbor); }
+
+  void add(int32_t list, const Neighbor& neighbor) {
+    auto& events = lists_[list];
+    if (events.size() == events.capacity() && events.size() > kept_ + kept_ / 2)
+      events.erase(events.begin(), events.end() - kept_);
+    events.push_back(neighbor);
+  }
 
   // The last `count` neighbours released before `tick`, or all if there are fewer. Oldest first.
   std::span<const Neighbor> latest(int32_t list, size_t count, Tick tick) const {
@@ -32,6 +43,7 @@ class Adjacency {
   }
 
  private:
+  size_t kept_;
   std::vector<std::vector<Neighbor>> lists_;
 };
 

@@ -36,7 +36,9 @@ struct Planner::Step {
   }
 };
 
-Planner::Planner(const Rules& rules) : rules_(rules) {
+// Only a query's own neighbours are never read as of an earlier time.
+Planner::Planner(const Rules& rules)
+    : rules_(rules), adjacency_(rules.reading == Reading::kQueries ? rules.neighbors : Adjacency::kAll) {
   require(rules.levels >= 1, "levels must be at least 1");
   require(rules.period >= 0 && rules.neighbors >= 0, "period and neighbors must not be negative");
   require(rules.batch >= 0 &&
@@ -63,16 +65,11 @@ void Planner::check_node(int32_t node) const {
 }
 
 void Planner::feed(std::span<const Copy> copies, Audience audience) {
-  // Each queue that takes these copies, and from how many of the lowest levels.
-  std::vector<std::pair<Queue*, int32_t>> takers;
-  if (audience.memory) takers.push_back({&for_memory_, rules_.levels});
-  if (audience.neighbors && rules_.neighbors > 0) {
-    takers.push_back({&for_neighbors_, rules_.reading == Reading::kUpdates ? rules_.levels : 1});
-  }
-  if (audience.history && history_) takers.push_back({&for_history_, 1});
-
-  Tick last = kNever;
-  for (const auto& taker : takers) last = std::max(last, taker.first->last);
+  Queue& queue = audience == Audience::kMemory      ? for_memory_
+                 : audience == Audience::kNeighbors ? for_neighbors_
+                                                    : for_history_;
+  require(audience != Audience::kHistory || history_, "this planner keeps no history");
+  Tick last = queue.last;
   for (const Copy& copy : copies) {
     check_node(copy.src);
     check_node(copy.dst);
@@ -81,12 +78,12 @@ void Planner::feed(std::span<const Copy> copies, Audience audience) {
     require(std::isfinite(copy.stamp), "a stamp is not finite");
     require(std::exchange(last, copy.release) <= copy.release, "copies are not in release order");
   }
-  for (const auto& [queue, levels] : takers) {
-    for (const Copy& copy : copies) {
-      if (copy.level < levels) queue->copies.push_back(copy);
-      queue->last = copy.release;
-    }
+  const bool all_levels = audience == Audience::kMemory ||
+                          (audience == Audience::kNeighbors && rules_.reading == Reading::kUpdates);
+  for (const Copy& copy : copies) {
+    if (all_levels || copy.level == 0) queue.copies.push_back(copy);
   }
+  queue.last = last;
 }
 
 void Planner::check(const Predictions& predictions) const {
@@ -157,7 +154,7 @@ void Planner::describe(const Predictions& predictions, size_t i, std::vector<flo
   history_->describe(nodes[0], nodes.subspan(1), predictions.stamps[i], &features[start]);
 }
 
-// Brings the adjacency and the history up to `now`. Batched updates hold the history back too.
+// Batched updates hold the history back too.
 void Planner::release(Tick now) {
   while (for_neighbors_.has_due(1, now)) {
     const auto [release, stamp, src, dst, event, level] = for_neighbors_.pop();

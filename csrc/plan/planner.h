@@ -43,10 +43,8 @@ struct Rules {
   std::optional<History::Scales> history;
 };
 
-// Which parts of the planner a feed is for.
-struct Audience {
-  bool memory, neighbors, history;
-};
+// Which part of the planner a feed is for.
+enum class Audience { kMemory, kNeighbors, kHistory };
 
 // Every method checks its arguments, and throws std::invalid_argument before it changes anything.
 class Planner {
@@ -59,6 +57,9 @@ class Planner {
 
   // Queue copies, which are in order of release.
   void feed(std::span<const Copy> copies, Audience audience);
+
+  // Bring the adjacency and the history up to `now`, as a prediction at that time would.
+  void release(Tick now);
 
   // Plan as many of the predictions as fit in one step. If too many copies are due before the
   // first, the plan feeds the oldest of them and predicts nothing.
@@ -95,7 +96,6 @@ class Planner {
   void check_node(int32_t node) const;
   void check(const Predictions& predictions) const;
 
-  void release(Tick now);
   void feed_group(Step& step);
   void settle_counters(Step& step);
   void commit(Step& step);

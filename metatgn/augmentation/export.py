@@ -1,7 +1,7 @@
 """`augment`: the graphs that the first epoch of training is fed, in the user's terms."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,17 @@ def augment(dataset: DatasetLike = None, **options: Any) -> Augmented:
     """Draw each level's graph. `options` are those of `train`: `magnitudes`, `seed` and so on."""
     config = Config.of(**options)
     task = Task.make(dataset_or_default(dataset), config)
-    return Augmented(
-        task, draw_levels(task.feed(task.training), config.augmentation, config.seed, 1)
+    clean = task.feed(task.training)
+    drawn = {
+        block.start: draw_levels(clean[block], config.augmentation, config.seed, 1)
+        for block in clean.blocks()
+    }
+    return Augmented(task, [_joined(parts, drawn) for parts in zip(*drawn.values(), strict=True)])
+
+
+def _joined(parts: Sequence[Level], starts: Iterable[int]) -> Level:
+    first, *rest = (
+        replace(part.copies, original=part.copies.original + start)
+        for part, start in zip(parts, starts, strict=True)
     )
+    return Level(sum(rest, first), sum(p.removed for p in parts), sum(p.added for p in parts))

@@ -41,8 +41,9 @@ def draw_level(
 
 
 def draw_levels(clean: Feed, augmentation: Augmentation, seed: int, epoch: int) -> list[Level]:
+    first = int(clean.event[0])  # Each block of a long stream has draws of its own.
     return [
-        draw_level(clean, magnitude, augmentation.strategies, (seed, epoch, level))
+        draw_level(clean, magnitude, augmentation.strategies, (seed, epoch, level, first))
         for level, magnitude in enumerate(augmentation.magnitudes)
     ]
 
@@ -75,7 +76,7 @@ def merge(clean: Feed, levels: Sequence[Level]) -> Feed:
 
 def augmented_feed(clean: Feed, augmentation: Augmentation, seed: int = 0, epoch: int = 1) -> Feed:
     """A fresh draw of every level, ready for the tower."""
-    if augmentation.levels == 1 and not augmentation.strategies:
+    if not len(clean) or (augmentation.levels == 1 and not augmentation.strategies):
         return clean
     return merge(clean, draw_levels(clean, augmentation, seed, epoch))
 

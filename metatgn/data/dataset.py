@@ -106,6 +106,12 @@ class Dataset:
         """Read further events in this dataset's terms. See `metatgn.data.read_rows`."""
         return read_rows(source, self.schema, self.nodes, features=features, **options)
 
+    def involved(self, events: slice | np.ndarray) -> np.ndarray:
+        """For each node, whether it is an end of one of these events."""
+        found = np.zeros(len(self.nodes), bool)
+        found[self.src[events]] = found[self.dst[events]] = True
+        return found
+
     def is_new(self, rows: Rows) -> np.ndarray:
         """Which rows have an event id that neither the dataset nor an earlier row has."""
         if rows.event_ids is None:

@@ -9,7 +9,7 @@ import numpy as np
 from metatgn.config import Negatives, Protocol, SplitName
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
-from metatgn.evaluation.negatives import NONE, Destinations, earlier_pairs
+from metatgn.evaluation.negatives import NONE, Destinations, distinct, earlier_pairs
 from metatgn.evaluation.scorers import ModelScorer, Scorer
 from metatgn.memory import EventFeatures
 from metatgn.models import Model
@@ -57,7 +57,7 @@ class Exam:
         events = task.split.events(split)
         if not len(events):
             raise InputError("This run has no test events. Pass --split val.")
-        exam = cls(task, protocol, strategy, events[0], events, np.unique(task.dataset.dst))
+        exam = cls(task, protocol, strategy, events[0], events, distinct(task.dataset.dst))
         if (exam.negatives[1] == NONE).all():
             raise InputError(
                 f"No negative can be drawn: every source meets all {len(exam.pool)} destination(s) "
@@ -68,15 +68,14 @@ class Exam:
     @cached_property
     def inductive(self) -> np.ndarray:
         """Which events have an end that training never saw."""
-        data, training = self.task.dataset, self.task.training
-        seen = np.zeros(len(data.nodes), bool)
-        seen[data.src[training]] = seen[data.dst[training]] = True
+        data = self.task.dataset
+        seen = data.involved(self.task.training)
         return ~(seen[data.src[self.events]] & seen[data.dst[self.events]])
 
     def inductive_pass(self) -> "Exam":
         """The published protocol's separate pass over the inductive events."""
         events = self.events[self.inductive]
-        pool = np.unique(self.task.dataset.dst[events])
+        pool = distinct(self.task.dataset.dst[events])
         return Exam(self.task, self.protocol, self.strategy, self.start, events, pool)
 
     @cached_property
@@ -103,9 +102,11 @@ class Exam:
             task.clock, len(task.dataset.nodes), EventFeatures(task.features)
         )
         since_training = np.arange(task.split.train_end, self.start, dtype=np.int32)
-        remembered = np.concatenate([task.training, since_training, self.events])
-        replay.feed(task.feed(remembered), "memory")
-        replay.feed(task.feed(np.arange(self.events[-1] + 1)), "neighbors", "history")
+        for remembered in task.training, since_training, self.events:
+            replay.feed(task.feed(remembered), "memory")
+        replay.feed(
+            task.feed(np.arange(self.events[-1] + 1, dtype=np.int32)), "neighbors", "history"
+        )
         return ModelScorer(model, replay, batch_size)
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> Scores:
@@ -121,23 +122,25 @@ class Exam:
         return Scores(scores[:, 0], np.where(negative_dst == NONE, np.nan, scores[:, 1]))
 
     def rank(
-        self, scorer: Scorer, candidates: int | None, progress: Progress = silent
+        self, scorer: Scorer, candidates: int | None, progress: Progress = silent, every: int = 1
     ) -> np.ndarray:
-        """Each event's rank among that many false destinations, or among all of them."""
+        """Each event's rank among that many false destinations, or among all of them.
+
+        With `every`, only one event in so many is ranked.
+        """
         data, count = self.task.dataset, min(candidates or len(self.pool), len(self.pool))
-        destinations = Destinations(data, self.events, self.pool, avoid=True)
-        rank = np.empty(len(self.events))
-        for rows, events in self._blocks(count, "Ranking", progress):
+        destinations, ranks = Destinations(data, self.events, self.pool, avoid=True), []
+        for rows, events in self._blocks(count, "Ranking", progress, every):
             dst = np.column_stack([data.dst[events], destinations.draw(count, rows=rows)])
             scores = np.where(dst == NONE, np.nan, scorer(data.src[events], dst, data.time[events]))
-            rank[rows] = metrics.ranks(scores[:, 0], scores[:, 1:])
-        return rank
+            ranks.append(metrics.ranks(scores[:, 0], scores[:, 1:]))
+        return np.concatenate(ranks)
 
     def _blocks(
-        self, width: int, task: str, progress: Progress
+        self, width: int, task: str, progress: Progress, every: int = 1
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        size, total = max(_PAIRS_AT_ONCE // width, 1), len(self.events)
+        size, total = max(_PAIRS_AT_ONCE // width, 1) * every, len(self.events)
         for first in range(0, total, size):
             progress(task, first, total)
-            yield slice(first, first + size), self.events[first : first + size]
+            yield (rows := slice(first, first + size, every)), self.events[rows]
         progress(task, total, total)

@@ -8,7 +8,7 @@ Metrics = dict[str, float]
 
 
 def areas(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
-    """AP and ROC AUC, as scikit-learn defines them. It would take longer to import than an epoch."""
+    """AP and ROC AUC, as scikit-learn defines them. Importing that takes as long as an epoch."""
     order = np.argsort(-scores)
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)  # of equal scores
     true = np.cumsum(truth[order])[ends]

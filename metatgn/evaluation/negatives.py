@@ -23,6 +23,11 @@ def pair_keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
     return src.astype(np.int64) << 32 | dst.astype(np.int64)
 
 
+def distinct(nodes: np.ndarray) -> np.ndarray:
+    """Those that occur, in order."""
+    return np.flatnonzero(np.bincount(nodes)).astype(np.int32)
+
+
 def tie_numbers(time: np.ndarray) -> np.ndarray:
     """For sorted times, the number of distinct earlier ones."""
     return np.cumsum(np.diff(time, prepend=time[:1]) > 0)
@@ -32,13 +37,17 @@ class _Exclusions:
     """Finds the n-th item of a pool that a group has not excluded, with no trial and error."""
 
     def __init__(self, groups: np.ndarray, items: np.ndarray) -> None:
-        keys = np.unique(pair_keys(groups, items), return_counts=True)[0]
+        self._keys = keys = np.unique(pair_keys(groups, items), return_counts=True)[0]
         self._groups = keys >> 32
         # Less its rank in its group, an excluded item is the number of free items before it.
         self._shifted = keys - (np.arange(len(keys)) - np.searchsorted(self._groups, self._groups))
 
     def count(self, group: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._groups, group, "right") - np.searchsorted(self._groups, group)
+
+    def excludes(self, group: np.ndarray, item: np.ndarray) -> np.ndarray:
+        keys = pair_keys(group, item)
+        return np.searchsorted(self._keys, keys) < np.searchsorted(self._keys, keys, "right")
 
     def nth_free(self, group: np.ndarray, n: np.ndarray) -> np.ndarray:
         passed = np.searchsorted(self._shifted, pair_keys(group, n), "right")
@@ -58,6 +67,10 @@ class Destinations:
         true = slice(None if avoid else 0)
         items = np.searchsorted(pool, dataset.dst[events][true])
         self._excluded = _Exclusions(self._group[true], items)
+
+    def avoids(self, rows: np.ndarray, dst: np.ndarray) -> np.ndarray:
+        """Whether `draw` would never give each of these rows that destination of the pool."""
+        return self._excluded.excludes(self._group[rows], np.searchsorted(self.pool, dst))
 
     def draw(self, count: int, *salts: int, rows: slice = slice(None)) -> np.ndarray:
         """[events, count] distinct destinations, padded with `NONE` where the pool runs out."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from metatgn.evaluation.scorers import ModelScorer
-from metatgn.feed import Feed
+from metatgn.feed import Feed, as_slice
 from metatgn.memory import EventFeatures, Replay
 from metatgn.models import Model
 from metatgn.task import Task
@@ -127,26 +127,22 @@ class Timeline:
             replay.table[: planner.slots].to("cpu", copy=True),
             torch.from_numpy(planner.stamps()),
             torch.tensor(planner.horizon),
-            torch.tensor(self._queued - planner.pending),
+            torch.tensor(self._queued - replay.pending),
         )
         return self.snapshot
 
     def _replay_before(self, tick: int) -> Replay:
         start = self.snapshot if self.snapshot and int(self.snapshot.horizon) < tick else None
         fed, replay = int(start.fed) if start else 0, self._replay
-        if (
-            replay
-            and replay.planner.horizon < tick
-            and self._queued - replay.planner.pending >= fed
-        ):
+        if replay and replay.planner.horizon < tick and self._queued - replay.pending >= fed:
             return replay
         replay = self.model.replay(self.clock, self.nodes + 1, self.features)
         if start:
             replay.table[: len(start.states)] = start.states
             replay.planner.restore(start.stamps.numpy(), int(start.horizon))
-        remembered = np.flatnonzero(self["remembered"])
-        replay.feed(self._feed(remembered[fed:]), "memory")
-        replay.feed(self._feed(slice(None)), "neighbors", "history")
+        remembered, everything = np.flatnonzero(self["remembered"]), self._feed(slice(None))
+        replay.feed(everything[as_slice(remembered[fed:])], "memory")
+        replay.feed(everything, "neighbors", "history")
         self._replay, self._queued = replay, len(remembered)
         return replay
 

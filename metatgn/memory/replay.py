@@ -1,8 +1,9 @@
 """Runs a feed through a tower, step by step. Training, evaluation and serving all use this."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from metatgn import _core
 from metatgn.clock import Clock
 from metatgn.config import PLAIN, Augmentation
-from metatgn.feed import Feed
+from metatgn.feed import BLOCK, Feed
 from metatgn.memory import ops
 from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import Plan
@@ -67,6 +68,7 @@ class Replay:
         batched: int = 0,
     ) -> None:
         self.tower, self.clock, self.features = tower, clock, features
+        self._most = max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels)
         self.planner = _core.Planner(
             levels=augmentation.levels,
             period=augmentation.period,
@@ -74,13 +76,17 @@ class Replay:
             neighbors=neighbors,
             reading=reading,
             batch=batched,
-            max_copies=max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels),
+            max_copies=self._most,
             gradient=train_batch > 0,
             history=clock.decay_scales if history else None,
         )
         self.planner.grow(nodes)
         self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)
         self._gradient = train_batch > 0
+        takes = tower.cell is not None, neighbors > 0, history
+        self._held: dict[Audience, deque[Feed]] = {
+            name: deque() for name, taken in zip(get_args(Audience), takes, strict=True) if taken
+        }
         self._uploader = None if self.table.is_cpu else Uploader(self.table.device)
 
     def grow(self, nodes: int) -> None:
@@ -92,14 +98,21 @@ class Replay:
 
     def feed(self, feed: Feed, *only: Audience) -> None:
         """Queue copies. Each takes effect just before the first prediction after its release."""
-        told: dict[str, Any] = {name: name in only or not only for name in get_args(Audience)}
-        told["memory"] &= self.tower.cell is not None
-        self.planner.feed(**vars(feed), **told)
+        for audience, held in self._held.items():
+            if audience in only or not only:
+                held.extend(feed[first : first + BLOCK] for first in range(0, len(feed), BLOCK))
+
+    @property
+    def pending(self) -> int:
+        """How many copies memory has been given and has not taken yet."""
+        return self.planner.pending + sum(map(len, self._held.get("memory", ())))
 
     def history(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """The history features that `plans` would give for these predictions, and nothing else."""
         nodes = np.ascontiguousarray(nodes, np.int32)
-        features = self.planner.describe(nodes, self.clock.ticks(time), self.clock.stamps(time))
+        ticks, stamps = self.clock.ticks(time), self.clock.stamps(time)
+        self._hand_over(ticks)
+        features = self.planner.describe(nodes, ticks, stamps)
         return torch.from_numpy(features).to(self.table.device)
 
     def plans(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Plan]:
@@ -113,6 +126,7 @@ class Replay:
         done = 0
         while done < len(nodes):
             batch = slice(done, done + batch_size)
+            self._hand_over(ticks[batch])
             plan = Plan.from_arrays(self.planner.step(nodes[batch], ticks[batch], stamps[batch]))
             done += plan.predictions
             yield plan
@@ -140,3 +154,12 @@ class Replay:
             step = self.execute(plan)
             if plan.predictions:
                 yield step
+
+    def _hand_over(self, ticks: np.ndarray) -> None:
+        """Give the planner the blocks that a step at these times needs. It would copy any more."""
+        for audience, held in self._held.items():
+            while held and len(ticks) and held[0].release[0] < ticks[-1]:
+                if audience == "memory" and self.planner.pending > 2 * self._most:
+                    break
+                self.planner.feed(**vars(held.popleft()), audience=audience)
+                self.planner.release(ticks[0])

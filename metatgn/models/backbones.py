@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
-from metatgn.config import TOWER_OPTIONS, Config, flag
+from metatgn.config import HARD_NEGATIVES, TOWER_OPTIONS, Config, flag
 from metatgn.errors import InputError
 from metatgn.memory import Reading
 from metatgn.models.attention import NeighborAttention, TwoLayerAttention
@@ -35,9 +35,9 @@ class Backbone:
         augment = "augment" in self.obeys and config.augment is not False
         history = "history" in self.obeys and config.history is not False
         tower = asdict(config.augmentation) if augment else {}
-        return replace(
-            config, augment=augment, history=history, cell=config.cell or self.cell, **tower
-        )
+        hard = HARD_NEGATIVES * history if config.hard_negatives is None else config.hard_negatives
+        settled = {"augment": augment, "history": history, "hard_negatives": hard}
+        return replace(config, cell=config.cell or self.cell, **settled | tower)
 
 
 _ALWAYS_OBEYED = [("augment", False), ("history", False)]

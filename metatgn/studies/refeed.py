@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from metatgn.augmentation import draw_level, merge
 from metatgn.feed import Feed
@@ -28,25 +29,23 @@ def magnitudes(
 def refeed(trainer: Trainer) -> Iterator[int]:
     """Train one epoch by refeeding. Yields, after each prediction, how many copies it fed."""
     model, task, clean, config = trainer.model.train(), trainer.task, trainer.clean, trainer.config
-    settings, features, examples = (
-        config.augmentation,
-        EventFeatures(task.features),
-        trainer.examples(1),
-    )
-    for position, earlier in enumerate(np.searchsorted(trainer.time, trainer.time)):
+    settings, features = config.augmentation, EventFeatures(task.features)
+    examples = trainer.example_source(0, len(clean)).draw(1)
+    nodes, time, sums = examples.nodes, examples.time, [*map(torch.zeros_like, model.parameters())]
+    for position, earlier in enumerate(np.searchsorted(time, time)):
         history, target = clean[:earlier], slice(position, position + 1)
         if earlier:
             bounds = settings.magnitudes[0], settings.magnitudes[-1]
-            magnitude = magnitudes(history, examples[position, :2], clean.stamp[position], *bounds)
+            magnitude = magnitudes(history, nodes[position, :2], clean.stamp[position], *bounds)
             level = draw_level(history, magnitude, settings.strategies, (config.seed, position))
             history = merge(history, [level])
         replay = model.replay(
-            task.clock, int(examples[: position + 1].max()) + 1, features, span=earlier
+            task.clock, int(nodes[: position + 1].max()) + 1, features, span=earlier
         )
         replay.feed(history)
-        for step in replay.steps(examples[target], trainer.time[target], 1):
-            (trainer.loss(step) / config.batch_size).backward()
+        for step in replay.steps(nodes[target], time[target], 1):
+            torch._foreach_add_(sums, trainer.gradients(step))
         if (position + 1) % config.batch_size == 0:
-            trainer.optimizer.step()
-            trainer.optimizer.zero_grad()
+            trainer.optimizer.step(sums)
+            torch._foreach_zero_(sums)
         yield len(history)

@@ -84,7 +84,7 @@ def bench(
         prefixes = _time_refeed(
             _trainer(config, task), min(refeed_events, len(task.training)), progress
         )
-    rows.append(_whole_epoch(prefixes, trainer.time))
+    rows.append(_whole_epoch(prefixes, len(task.training)))
     return Throughput(task.dataset.name, trainer.model.backend, len(task.training), rows, prefixes)
 
 
@@ -104,11 +104,11 @@ def _time_refeed(trainer: Trainer, events: int, progress: Progress) -> list[Pref
     return prefixes
 
 
-def _whole_epoch(prefixes: list[Prefix], time: np.ndarray) -> Row:
+def _whole_epoch(prefixes: list[Prefix], events: int) -> Row:
     """Extrapolate by a cost for each prediction and a cost for each update."""
-    updates = len(time) * (len(time) - 1) // 2
-    if prefixes[-1].events == len(time):
+    updates = events * (events - 1) // 2
+    if prefixes[-1].events == events:
         return Row("refeed", updates, prefixes[-1].seconds)
     work = np.array([[prefix.events, prefix.updates] for prefix in prefixes], float)
     costs, _ = nnls(work, [prefix.seconds for prefix in prefixes])
-    return Row("refeed", updates, float(costs @ [len(time), updates]), extrapolated=True)
+    return Row("refeed", updates, float(costs @ [events, updates]), extrapolated=True)

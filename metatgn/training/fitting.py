@@ -1,9 +1,9 @@
 """Epochs with validation and early stopping, and the checkpoint that lets them go on later."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -11,12 +11,15 @@ from torch import Tensor
 from metatgn.augmentation import STRATEGIES
 from metatgn.config import Config
 from metatgn.devices import choose_device
-from metatgn.evaluation import Exam
+from metatgn.evaluation import Exam, metrics
 from metatgn.models import MODELS, build_model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
 from metatgn.training.budget import check_memory
 from metatgn.training.trainer import Trainer
+
+RANKED_EVENTS, RANKED_AMONG = 2000, 200
+"""To select by MRR, at most so many validation events are each ranked among so many false ones."""
 
 
 @contextmanager
@@ -45,8 +48,9 @@ class Fit:
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest validation AP, or 0 before any."""
-        return int(max(self.log, key=lambda entry: entry["val_ap"])["epoch"]) if self.log else 0
+        """The first epoch that did best on validation, or 0 before any."""
+        key = itemgetter(f"val_{self.config.select}")
+        return int(max(self.log, key=key)["epoch"]) if self.log else 0
 
     @property
     def done(self) -> bool:
@@ -57,28 +61,19 @@ class Fit:
 
     def epochs(self, progress: Progress = silent) -> Iterator[dict[str, float]]:
         """Train until patience or epochs run out. Yields each epoch's entry in the log."""
-        config, exam = self.config, self._validation
+        config = self.config
         while self._trainer and not self.done:
-            done = len(self.log)
-            started = time.perf_counter()
-            if not done:
+            epoch, started = len(self.log) + 1, time.perf_counter()
+            if epoch == 1:
                 self.model.embedding.pretrain(self.task, config.seed)
-            loss = self._trainer.epoch(done + 1, progress)
+            entry = {"epoch": epoch, "loss": self._trainer.epoch(epoch, progress)}
             trained = time.perf_counter()
-            metrics = exam.score(exam.scorer(self.model), progress).metrics(config.protocol)
-            assert metrics is not None
-            self.log.append(
-                {
-                    "epoch": done + 1,
-                    "loss": loss,
-                    "val_ap": metrics["ap"],
-                    "val_auc": metrics["auc"],
-                    "train_seconds": trained - started,
-                    "val_seconds": time.perf_counter() - trained,
-                }
-            )
-            if self.best_epoch == done + 1:
-                self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+            with self._trainer.optimizer.averaged() if config.average else nullcontext():
+                entry |= self._validate(progress)
+                seconds = trained - started, time.perf_counter() - trained
+                self.log.append(entry | {"train_seconds": seconds[0], "val_seconds": seconds[1]})
+                if self.best_epoch == epoch:
+                    self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield self.log[-1]
 
     def finish(self) -> None:
@@ -88,18 +83,18 @@ class Fit:
     def checkpoint(self) -> dict[str, Tensor]:
         """The latest weights and Adam's state. Random streams follow from the epoch's number."""
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
-        adam = self._trainer.optimizer.state_dict()["state"] if self._trainer else {}
-        for index, state in adam.items():
-            tensors |= {f"{index}/{key}": value for key, value in state.items()}
-        return tensors
+        return tensors | (self._trainer.optimizer.state() if self._trainer else {})
 
     def restore(self, checkpoint: dict[str, Tensor]) -> None:
-        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for name, tensor in checkpoint.items():
-            group, key = name.split("/")
-            groups[group][key] = tensor
-        self.model.load_state_dict(groups.pop("model"))
-        if self._trainer:
-            optimizer = self._trainer.optimizer
-            state = {int(index): state for index, state in groups.items()}
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        for name, tensor in self.checkpoint().items():
+            tensor.copy_(checkpoint[name])
+
+    def _validate(self, progress: Progress) -> dict[str, float]:
+        exam = self._validation
+        found = exam.score(exam.scorer(self.model), progress).metrics(self.config.protocol)
+        assert found is not None
+        if self.config.select == "mrr":
+            every = -(-len(exam.events) // RANKED_EVENTS)
+            ranks = exam.rank(exam.scorer(self.model), RANKED_AMONG, progress, every)
+            found["mrr"] = metrics.ranking(ranks)["mrr"]
+        return {f"val_{name}": value for name, value in found.items()}

@@ -2,36 +2,30 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from metatgn.augmentation import augmented_feed
+from metatgn.config import Augmentation
 from metatgn.errors import TrainingError
-from metatgn.evaluation.negatives import Destinations
-from metatgn.memory import EventFeatures, Plan, Step
+from metatgn.evaluation.negatives import distinct
+from metatgn.memory import EventFeatures, Plan, Replay, Step
 from metatgn.memory.capture import captured
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.seeding import seeded
 from metatgn.task import Task
+from metatgn.training.examples import ExampleSource
+from metatgn.training.optimizer import Adam
 
-
-@contextmanager
-def _capturable(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """Fused Adam computes the same with this flag or without, but wants it set during a capture and
-    warns if it is set at other times. It must also stay out of checkpoints."""
-    capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-    for group in optimizer.param_groups:
-        group["capturable"] = capturing
-    try:
-        yield
-    finally:
-        for group in optimizer.param_groups:
-            group["capturable"] = False
+AVERAGED_EPOCHS = 2
+"""How far back the moving average reaches, unless that is over a quarter of all training so far."""
+_STEPS_BETWEEN_AVERAGES = 4
 
 
 class Trainer:
@@ -39,65 +33,79 @@ class Trainer:
 
     def __init__(self, model: Model, task: Task) -> None:
         self.model, self.task, self.config = model, task, model.config
-        self.optimizer = torch.optim.Adam(model.parameters(), lr=self.config.lr, fused=True)
         self.clean = task.feed(task.training)
-        self.time = task.dataset.time[task.training]
-        avoid = self.config.protocol == "strict"
-        self._negatives = Destinations(
-            task.dataset, task.training, np.unique(self.clean.dst), avoid
-        )
-        self._features = EventFeatures(task.features)
         self.capture = model.backend == "cuda"
         """Whether steps are replayed from CUDA graphs. The model must then never call `.item()`."""
+        # Gradients are summed over a batch. To Adam that is their mean with a larger epsilon.
+        self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
+        self._features = EventFeatures(task.features)
+        self._pool = distinct(self.clean.dst)
+        self._source = lru_cache(1)(self.example_source)
+        # A captured step finds its inputs and leaves its results at fixed addresses.
+        self._truth = self.optimizer.weights[0].new_tensor([1, 0])
+        self._terms = self._truth.new_zeros(2, self.config.batch_size, 2)
+        self._loss = self._truth.new_zeros((), dtype=torch.float64)
 
-    def examples(self, epoch: int) -> np.ndarray:
-        """For each training event, [source, destination, negative]."""
-        negatives = self._negatives.draw(1, self.config.seed, epoch)
-        return np.column_stack([self.clean.src, self.clean.dst, negatives])
+    def example_source(self, first: int, end: int) -> ExampleSource:
+        events = self.task.training[first:end]
+        return ExampleSource(self.task.dataset, events, self._pool, self.config)
 
-    def epoch(self, number: int, progress: Progress = silent) -> float:
+    def epoch(
+        self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
+    ) -> float:
         """Train on every event once. Returns the mean loss, which is 1.386 at chance."""
-        config, task = self.config, self.task
-        nodes, augmentation = len(task.dataset.nodes), config.augmentation
+        config, task, total = self.config, self.task, len(self.clean)
+        augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
-        replay.feed(
-            augmented_feed(self.clean, augmentation, config.seed, number), "memory", "neighbors"
-        )
-        replay.feed(self.clean, "history")
-        total, done = replay.table.new_zeros((), dtype=torch.float64), 0
-
-        def learn(step: Step) -> None:
-            total.add_(self._learn(step))
+        self._loss.zero_()
+        done = averaged = 0
 
         def direct(plan: Plan) -> None:
-            learn(replay.execute(plan))
+            self._learn(replay.execute(plan))
 
-        runner = captured(replay, config.batch_size, learn) if self.capture else nullcontext(direct)
+        batch_size = config.batch_size
+        runner = captured(replay, batch_size, self._learn) if self.capture else nullcontext(direct)
         with runner as run, seeded(config.seed, number):
-            for plan in replay.plans(self.examples(number), self.time, config.batch_size):
-                if not plan.predictions:
-                    replay.execute(plan)
-                    continue
+            for plan in self._plans(replay, augmentation, number):
                 run(plan)
                 done += plan.predictions
-                progress(f"Epoch {number}", done, len(self.time))
-        if not math.isfinite(loss := total.item() / done):
+                if done - averaged >= _STEPS_BETWEEN_AVERAGES * batch_size or done == total:
+                    reach = min(AVERAGED_EPOCHS * total, ((number - 1) * total + done) / 4)
+                    self.optimizer.average(min((done - averaged) / reach, 1))
+                    averaged = done
+                progress(f"Epoch {number}", done, total)
+        if not math.isfinite(loss := self._loss.item() / total):
             raise TrainingError(
                 f"The loss became NaN or infinite in epoch {number}. "
                 f"Lower --lr (it is {config.lr})."
             )
         return loss
 
-    def loss(self, step: Step) -> Tensor:
-        """Binary cross-entropy, summed over the step's true events and their negatives."""
+    def gradients(self, step: Step) -> tuple[Tensor, ...]:
+        """Of binary cross-entropy, summed over the step's true events and their negatives."""
         logits = self.model(step)
-        against = torch.cat([-logits[:, :1], logits[:, 1:]], 1)
-        return (softplus(against) * (step.plan.query_nodes[:, 1:] >= 0)).sum()
+        with torch.no_grad():
+            (excess, counts), truth = self._terms[:, : len(logits)], self._truth.expand_as(logits)
+            asked = step.plan.query_nodes[:, 1:] >= 0
+            errors = (logits - excess).sigmoid_().sub_(truth).mul_(asked)
+            self._loss += cross_entropy(logits, truth, counts * asked, reduction="sum")
+        return torch.autograd.grad(logits, self.optimizer.weights, errors, materialize_grads=True)
 
-    def _learn(self, step: Step) -> Tensor:
-        loss = self.loss(step)
-        (loss / self.config.batch_size).backward()
-        with _capturable(self.optimizer) if self.capture else nullcontext():
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return loss.detach()
+    def _learn(self, step: Step) -> None:
+        self.optimizer.step(self.gradients(step))
+
+    def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
+        """Those with predictions. Any others are executed on the way."""
+        for block in self.clean.blocks():
+            clean, examples = self.clean[block], self._source(block.start, block.stop).draw(number)
+            copies = augmented_feed(clean, augmentation, self.config.seed, number)
+            replay.feed(copies, "memory", "neighbors")
+            replay.feed(clean, "history")
+            terms = torch.from_numpy(np.array([examples.excess, examples.counts], np.float32))
+            terms = terms.to(self._terms.device, non_blocking=True)
+            for plan in replay.plans(examples.nodes, examples.time, self.config.batch_size):
+                if count := plan.predictions:
+                    self._terms[:, :count], terms = terms[:, :count], terms[:, count:]
+                    yield plan
+                else:
+                    replay.execute(plan)

@@ -1,8 +1,6 @@
 """Padding, upload and the captured step. None of their logic needs a GPU."""
 
 from contextlib import nullcontext
-from copy import deepcopy
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -64,9 +62,13 @@ def taped(monkeypatch):
     )
 
 
-def trainer(device="cpu", events=100, features=3, node_features=0, captured=True, **options):
+def trainer(
+    device="cpu", events=100, features=3, node_features=0, captured=True, tie=None, **options
+):
     nodes = np.random.default_rng(0).normal(size=(7, node_features))
     data = awkward(events, features=features)
+    if tie:
+        data.time[tie] = data.time[tie.start]
     data = type(data).from_arrays(data.src, data.dst, data.time, data.features, None, nodes)
     obeyed = MODELS[options.get("model", "tgn")].obeys
     attention = {"neighbors": 3, "dropout": 0} if "dropout" in obeyed else {}
@@ -152,12 +154,7 @@ def test_features_that_stay_on_the_host_are_fetched_for_each_step(torch_device, 
 @pytest.mark.usefixtures("taped")
 def test_crowded_steps_run_between_captured_ones(torch_device):
     def crowded(captured, device="cpu"):
-        result = trainer(device, events=3000, captured=captured, batch_size=200)
-        time = result.time.copy()
-        time[200:1800] = time[200]
-        result.time = time
-        result.clean = replace(result.clean, release=result.task.clock.ticks(time))
-        return result
+        return trainer(device, events=3000, captured=captured, batch_size=200, tie=slice(200, 1800))
 
     check_same_training(crowded(True, torch_device), crowded(False))
 
@@ -167,10 +164,10 @@ def test_a_resumed_captured_epoch_gives_the_same_bits(torch_device):
     first, resumed = (trainer(torch_device, 900, dropout=0.2, batch_size=66) for _ in range(2))
     first.epoch(1)
     resumed.model.load_state_dict(first.model.state_dict())
-    resumed.optimizer.load_state_dict(deepcopy(first.optimizer.state_dict()))
+    for name, tensor in resumed.optimizer.state().items():
+        tensor.copy_(first.optimizer.state()[name])
     assert first.epoch(2) == resumed.epoch(2)
     assert_close(first.model.state_dict(), resumed.model.state_dict(), rtol=0, atol=0)
-    assert not first.optimizer.state_dict()["param_groups"][0]["capturable"]
 
 
 @pytest.mark.parametrize("model", ["tgn", "tgat"])
@@ -180,10 +177,10 @@ def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model):
     task = on_meta.task
     replay = on_meta.model.replay(task.clock, 7, EventFeatures(task.features))
     replay.feed(on_meta.clean)
-    for step in replay.steps(on_meta.examples(1), on_meta.time, 16):
+    examples = on_meta.example_source(0, len(on_meta.clean)).draw(1)
+    for step in replay.steps(examples.nodes, examples.time, 16):
         assert all(member.is_meta for member in step.plan if torch.is_tensor(member))
-        on_meta.loss(step).backward()
-    assert all(weight.grad.is_meta for weight in on_meta.model.parameters())
+        assert all(gradient.is_meta for gradient in on_meta.gradients(step))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

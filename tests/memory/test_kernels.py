@@ -7,8 +7,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from metatgn import _core
+from metatgn.config import Config
 from metatgn.memory import ops, reference
 from metatgn.memory.attention import AttentionLayer, Neighborhood
+from metatgn.models.decoders import TwoLayers
 from metatgn.training.fitting import torch_threads
 
 
@@ -95,6 +97,20 @@ def test_a_layer_of_attention_equals_the_reference(device, threads, dim, feature
                 assert torch.equal(layer(rows, around(step, frequencies), kept), actual)
         assert_close(actual, expected, **TOLERANCE)
         assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("history", [False, True])
+@pytest.mark.parametrize(("dim", "count", "nodes"), [(1, 1, 2), (100, 130, 3), (13, 3, 200)])
+def test_the_fused_decoder_equals_its_two_halves_joined(device, history, dim, count, nodes):
+    decoder = TwoLayers(Config(dim=dim, history=history)).to(device)
+    embeddings = torch.randn(count, nodes, dim, device=device, requires_grad=True)
+    features = torch.randn(count, nodes - 1, _core.HISTORY_FEATURES * history, device=device)
+    halves = decoder.source(embeddings[:, :1]), decoder.candidate(embeddings[:, 1:])
+    with torch_threads(3):
+        results = decoder(embeddings, features), decoder.join(*halves, features)
+        inputs, grad = [embeddings, *decoder.parameters()], torch.randn_like(results[0])
+        assert_close(*results, **TOLERANCE)
+        assert_close(*(torch.autograd.grad(x, inputs, grad) for x in results), **TOLERANCE)
 
 
 def test_attention_takes_more_neighbours_than_a_block_has_threads(device):

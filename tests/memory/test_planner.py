@@ -27,7 +27,6 @@ RULES = {
     "gradient": True,
     "history": None,
 }
-EVERYONE = {"memory": True, "neighbors": True, "history": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,8 @@ def planned(update, feed, nodes, time, size, **rules):
     planner = _core.Planner(**RULES | rules)
     planner.grow(NODES)
     copies = np.arange(len(feed), dtype=np.int32)
-    planner.feed(**vars(feed) | {"event": copies}, **EVERYONE)
+    for audience in "memory", "neighbors":
+        planner.feed(**vars(feed) | {"event": copies}, audience=audience)
     table, reads, plans, done = [None] * planner.slots, [], [], 0
     while done < len(nodes):
         now = time[done : done + size]
@@ -255,7 +255,7 @@ def test_a_bad_feed_is_refused_whole(change):
     planner.grow(NODES)
     columns = dict.fromkeys(["src", "dst", "event", "level", "stamp", "release"], (0, 0))
     with pytest.raises(ValueError):
-        planner.feed(**columns | change, **EVERYONE)
+        planner.feed(**columns | change, audience="memory")
     assert planner.pending == 0
 
 
@@ -272,7 +272,7 @@ def test_a_bad_feed_is_refused_whole(change):
 def test_bad_predictions_are_refused(nodes, ticks, message):
     planner = _core.Planner(**RULES)
     planner.grow(NODES)
-    planner.feed([0], [1], [0], [0], [5.0], [5], **EVERYONE)
+    planner.feed([0], [1], [0], [0], [5.0], [5], audience="memory")
     planner.step([[0]], [6], [6.0])
     with pytest.raises(ValueError, match=message):
         planner.step(nodes, ticks, np.array(ticks, float))
@@ -283,7 +283,7 @@ def test_a_steps_work_is_the_same_among_a_million_nodes():
     for nodes in NODES, 10**6:
         planner = _core.Planner(**RULES)
         planner.grow(nodes)
-        planner.feed(**vars(clean_feed(data)[0]), **EVERYONE)
+        planner.feed(**vars(clean_feed(data)[0]), audience="memory")
         plan = planner.step(ends(data), data.time, data.time.astype(float))
         sizes.append({name: np.shape(member) for name, member in plan.items()})
     assert sizes[0] == sizes[1]
