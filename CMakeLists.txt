@@ -47,8 +47,8 @@ endfunction()
 # The portable build comes first: the linker keeps the first copy of a standard-library template.
 add_cpu_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_kernels(avx2 -mavx2 -mfma -mtune=haswell)
-  add_cpu_kernels(avx512 -mavx512f -mfma -mtune=haswell)
+  add_cpu_kernels(avx2 -mavx2 -mfma -mprfchw -mtune=haswell)
+  add_cpu_kernels(avx512 -mavx512f -mfma -mprfchw -mtune=haswell)
   target_compile_definitions(_core PRIVATE METATGN_X86)
 endif()
 

@@ -81,11 +81,12 @@ struct TowerBackward : Tower {
   Matrix<const float> d_rows;  // [loaded + updates, dim]
   Span<const int32_t> live_waves;
   ReaderLists readers;
-  Matrix<float> d_input, d_hidden;  // out [live, gates * dim]: gradients of the gate sums
-  Matrix<float> d_inputs;           // scratch [2 * live, dim]: gradient sent to each input row
+  Matrix<float> d_inputs;  // scratch [2 * live, dim]: gradient sent to each input row
   // Out, on the CPU. The input weight is on a whole message.
   Matrix<float> d_input_weight, d_own_weight;
   Span<float> d_input_bias, d_own_bias;
+  // Out, on a GPU: the gradients of the gate sums, [live, gates * dim].
+  Matrix<float> d_input, d_hidden;
 };
 
 // Attention over raw neighbours [state, event features, encoded age], of total width `width`. The
@@ -143,14 +144,12 @@ struct Layer {
   // Forward writes these.
   Matrix<float> queries, summaries;  // [queries, units]
   Matrix<float> hidden;              // [queries, dim]
-  Matrix<float> context;             // [heads * queries, width]
 
   constexpr int64_t units() const { return queries.cols; }
 };
 
 struct LayerForward : Layer {
   Attention attention;
-  bool keep;                 // whether a backward pass may follow
   Matrix<float> pushed;      // out: the attention's query
   Matrix<float> embeddings;  // out [queries, dim]
 };
@@ -159,7 +158,7 @@ struct LayerBackward : Layer {
   AttentionBackward attention;  // without a d_query
   Matrix<const float> d_embeddings;
   LayerWeights<float> d_weights;  // out
-  Matrix<float> d_context;  // scratch: the attention's d_context
+  Matrix<float> d_context;        // scratch: the attention's d_context
 };
 
 // The logit of a link from each prediction's first node to each of its others:
@@ -217,10 +216,10 @@ struct SummaryForward : Summary {
 
 struct SummaryBackward : Summary {
   TowerBackward tower;
-  AttentionBackward attention;  // whose d_states are scratch
-  Matrix<float> d_context;      // scratch: the attention's d_context
-  Matrix<const float> queries, messages, context;  // from the forward pass
-  Matrix<float> d_queries, d_messages;             // scratch [live, dim]
+  AttentionBackward attention;                                 // whose d_states are scratch
+  Matrix<float> d_context;                                     // scratch: the attention's d_context
+  Matrix<const float> queries, messages, context;              // from the forward pass
+  Matrix<float> d_queries, d_messages;                         // scratch [live, dim]
   Matrix<float> d_query_weight, d_key_weight, d_value_weight;  // out
   Span<float> d_query_bias;                                    // out
 };

@@ -92,10 +92,11 @@ TowerBackward read_tower_backward(const Arguments& in) {
   args.d_rows = in.matrix<const float>("d_rows", args.rows.rows, args.dim());
   args.live_waves = in.offsets("live_waves", kAny, live);
   args.readers = read_readers(in, "update", live, 2 * live);
-  args.d_input = in.matrix<float>("d_input", live, gates);
-  args.d_hidden = in.matrix<float>("d_hidden", live, gates);
   args.d_inputs = in.matrix<float>("d_inputs", 2 * live, args.dim());
-  if (!in.on_gpu()) {
+  if (in.on_gpu()) {
+    args.d_input = in.matrix<float>("d_input", live, gates);
+    args.d_hidden = in.matrix<float>("d_hidden", live, gates);
+  } else {
     const int64_t width = args.dim() + args.details.features.cols + args.details.encoded.cols;
     args.d_input_weight = in.matrix<float>("d_input_weight", gates, width);
     args.d_own_weight = in.matrix<float>("d_own_weight", gates, args.dim());
@@ -167,16 +168,26 @@ struct Weights {
 
   LayerWeights<T> of_layer(const Attention& attention, int64_t units) const {
     const int64_t dim = attention.states.cols, width = attention.width();
-    return {weight("query", units, dim), weight("key", units, width), weight("value", units, width),
-            weight("merge", dim, units + dim), weight("output", dim, dim),
-            bias("query", units), bias("merge", dim), bias("output", dim)};
+    return {weight("query", units, dim),
+            weight("key", units, width),
+            weight("value", units, width),
+            weight("merge", dim, units + dim),
+            weight("output", dim, dim),
+            bias("query", units),
+            bias("merge", dim),
+            bias("output", dim)};
   }
 
   DecoderWeights<T> of_decoder(const Decoder& args) const {
     const int64_t dim = args.dim(), units = args.summary.cols;
-    return {weight("source", dim, dim), weight("candidate", dim, dim),
-            weight("history", units, args.history.cols), weight("summary", dim, units),
-            weight("output", 1, dim), bias("source", dim), bias("history", units), bias("output", 1)};
+    return {weight("source", dim, dim),
+            weight("candidate", dim, dim),
+            weight("history", units, args.history.cols),
+            weight("summary", dim, units),
+            weight("output", 1, dim),
+            bias("source", dim),
+            bias("history", units),
+            bias("output", 1)};
   }
 };
 
@@ -189,13 +200,12 @@ Layer read_layer(const Arguments& in, const Attention& attention) {
   args.own_rows = in.indices("own_rows", count, 0, attention.states.rows);
   args.summaries = in.matrix<float>("summaries", count, args.units());
   args.hidden = in.matrix<float>("hidden", count, attention.states.cols);
-  args.context = in.matrix<float>("context", attention.query.rows, attention.width());
   return args;
 }
 
 LayerForward read_layer_forward(const Arguments& in) {
   const auto attention = read_attention(in, true);
-  return {read_layer(in, attention), attention, in.scalar<bool>("keep"), in.matrix<float>("query"),
+  return {read_layer(in, attention), attention, in.matrix<float>("query"),
           in.matrix<float>("embeddings", attention.queries(), attention.states.cols)};
 }
 

@@ -33,7 +33,8 @@ void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst
           const Array<int32_t>& event, const Array<int32_t>& level, const Array<double>& stamp,
           const Array<Tick>& release, const std::string& audience) {
   const std::map<std::string, Audience> audiences{{"memory", Audience::kMemory},
-    {"neighbors", Audience::kNeighbors}, {"history", Audience::kHistory}};
+                                                  {"neighbors", Audience::kNeighbors},
+                                                  {"history", Audience::kHistory}};
   require(audiences.contains(audience), "there is no such audience");
   for (auto size : {dst.size(), event.size(), level.size(), stamp.size(), release.size()}) {
     require(size == src.size(), "the columns of a feed differ in length");

@@ -17,25 +17,46 @@ struct Head {
   Product widen;   // from the head's units to the width of a neighbour
   Product narrow;  // and back
 
-  // Units are divided among heads as torch.tensor_split does it.
+  // A head's first unit and their number, as torch.tensor_split divides them.
+  static std::pair<int64_t, int64_t> share_of(int64_t units, int64_t heads, int64_t head) {
+    return {head * (units / heads) + std::min(head, units % heads),
+            units / heads + (head < units % heads)};
+  }
+
   static std::vector<Head> pack(Matrix<const float> widening, Matrix<const float> narrowing,
                                 int64_t count) {
     std::vector<Head> heads;
-    for (int64_t head = 0, first = 0; head < count; ++head) {
-      const int64_t units = widening.rows / count + (head < widening.rows % count);
+    for (int64_t head = 0; head < count; ++head) {
+      const auto [first, units] = share_of(widening.rows, count, head);
       heads.push_back({head, first, units, Product(widening.part(first, units)),
                        Product(narrowing.part(first, units), true)});
-      first += units;
     }
     return heads;
   }
+};
 
-  // Of its rows of either matrix, from what was on the narrow and on the wide side of that.
-  WeightGradient gradient(Matrix<float> d_weight, Matrix<const float> narrow_side,
-                          Matrix<const float> wide_side, const Attention& args) const {
-    return {d_weight.part(first_unit, units), narrow_side.columns(first_unit, units),
-            wide_side.part(number * args.queries(), args.queries())};
+// The gradient of a key or value matrix, for which each head has inputs of its own.
+class HeadGradients {
+ public:
+  HeadGradients(Launch launch, Matrix<float> d_weight, int64_t heads) {
+    for (int64_t head = 0; head < heads; ++head) {
+      const auto [first, units] = Head::share_of(d_weight.rows, heads, head);
+      heads_.emplace_back(launch, d_weight.part(first, units));
+    }
   }
+
+  // From what was on the narrow side of the matrix, all heads' units, and on the head's wide side.
+  template <class Wide>
+  void add(const Head& head, Matrix<const float> narrow, Wide wide) {
+    heads_[head.number].add(narrow.columns(head.first_unit, head.units), wide);
+  }
+
+  void write() const {
+    for (const Gradient& head : heads_) head.write();
+  }
+
+ private:
+  std::vector<Gradient> heads_;
 };
 
 // One query's neighbours, each a row [state, features, encoded age] padded with zeros. In its
@@ -68,7 +89,12 @@ class Neighborhood {
     dot(query, weights);
     softmax(weights);
     std::fill(weights + count_, weights + args_.neighbors(), 0.0f);
-    for (int64_t k = 0; k < count_; ++k) factors_[k] = weights[k] * args_.kept(at, k);
+    recall(at, context);
+  }
+
+  // The context, from weights that are known.
+  void recall(int64_t at, float* context) {
+    for (int64_t k = 0; k < count_; ++k) factors_[k] = args_.weights[at][k] * args_.kept(at, k);
     mix(factors_.data(), context);
   }
 

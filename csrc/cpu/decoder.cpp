@@ -14,33 +14,6 @@ float dot(const float* a, const float* b, int64_t size) {
   return total(sum);
 }
 
-// The gradients of what lies between the embeddings and the logits.
-struct Inner {
-  explicit Inner(const Decoder& args)
-      : hidden(args.pairs(), args.dim()),
-        summary(args.pairs(), args.summary.cols),
-        sources(args.predictions(), args.dim()) {}
-
-  const Rows hidden, summary, sources;
-};
-
-void sum_weight_gradients(const DecoderBackward& args, const Inner& inner,
-                          const std::vector<int32_t>& candidate_rows) {
-  const auto& d = args.d_weights;
-  const auto& embeddings = args.embeddings;
-  const Matrix<const float> d_logits{args.d_logits.data, args.pairs(), 1, 1};
-  const Matrix<const float> sources{embeddings.data, args.predictions(), args.dim(),
-                                    embeddings.stride * args.nodes};
-  sum_gradients({{d.candidate, inner.hidden, embeddings, {candidate_rows.data(), 0, 1, 1}},
-                 {d.source, inner.sources, sources},
-                 {d.summary, inner.hidden, args.summary},
-                 {d.history, inner.summary, args.history},
-                 {d.output, d_logits, args.hidden},
-                 WeightGradient::of_bias(d.source_bias, inner.sources),
-                 WeightGradient::of_bias(d.history_bias, inner.summary),
-                 WeightGradient::of_bias(d.output_bias, d_logits)});
-}
-
 }  // namespace
 
 void decoder_forward(const DecoderForward& args, Launch launch) {
@@ -79,32 +52,47 @@ void decoder_forward(const DecoderForward& args, Launch launch) {
 
 void decoder_backward(const DecoderBackward& args, Launch launch) {
   const auto& weights = args.weights;
-  const Inner inner(args);
-  std::vector<int32_t> candidate_rows(args.pairs());
+  const auto& d = args.d_weights;
   launch = fitted(launch, args.pairs(), kChunk);
+  Gradient d_source(launch, d.source, d.source_bias), d_candidate(launch, d.candidate);
+  Gradient d_history(launch, d.history, d.history_bias), d_summary(launch, d.summary);
+  Gradient d_output(launch, d.output, d.output_bias);
+  const int64_t each = args.nodes - 1, most = blocks(2 * kChunk, each);
 #pragma omp parallel num_threads(launch.threads)
   {
     const Product source(weights.source), candidate(weights.candidate);
     const Product summary(weights.summary), output(weights.output);
-    share(0, args.predictions(), kChunk, launch, [&](int64_t earliest, int64_t predictions) {
-      const int64_t each = args.nodes - 1, first = earliest * each, count = predictions * each;
-      const auto d_hidden = from(inner.hidden, first);
-      output.set(count, [&](int64_t i) { return &args.d_logits[first + i]; }, d_hidden);
-      rectify(inner.hidden.part(first, count), args.hidden.part(first, count));
-      summary.set(count, d_hidden, from(inner.summary, first));
-      rectify(inner.summary.part(first, count), args.summary.part(first, count));
-      for (int64_t pair = first; pair < first + count; ++pair) {
-        candidate_rows[pair] = static_cast<int32_t>(args.candidate_row(pair));
-        float* sum = inner.sources[args.prediction(pair)];
-        if (pair % each == 0) std::fill_n(sum, args.dim(), 0.0f);
-        add_row(inner.hidden[pair], args.dim(), sum);
-      }
-      candidate.set(count, d_hidden,
-                    [&](int64_t i) { return args.d_embeddings[candidate_rows[first + i]]; });
-      source.set(predictions, from(inner.sources, earliest),
-                 [&](int64_t i) { return args.d_embeddings[(earliest + i) * args.nodes]; });
+    const Rows hidden_rows(most * each, args.dim()), summary_rows(most * each, args.summary.cols);
+    const Rows d_halves(most, args.dim());
+
+    share(0, args.predictions(), most, launch, [&](int64_t earliest, int64_t predictions) {
+      const int64_t first = earliest * each, count = predictions * each;
+      const Matrix<const float> d_logits{&args.d_logits[first], count, 1, 1};
+      const auto d_hidden = hidden_rows.part(0, count), d_units = summary_rows.part(0, count);
+      const auto sources = [&](auto rows) {
+        return [=, &args](int64_t i) { return rows[(earliest + i) * args.nodes]; };
+      };
+      const auto candidates = [&](auto rows) {
+        return [=, &args](int64_t i) { return rows[args.candidate_row(first + i)]; };
+      };
+      output.set(count, from(d_logits), from(d_hidden));
+      d_output.add(d_logits, from(args.hidden, first));
+      rectify(d_hidden, args.hidden.part(first, count));
+
+      summary.set(count, from(d_hidden), from(d_units));
+      d_summary.add(d_hidden, from(args.summary, first));
+      rectify(d_units, args.summary.part(first, count));
+      d_history.add(d_units, from(args.history, first));
+
+      candidate.set(count, from(d_hidden), candidates(args.d_embeddings));
+      d_candidate.add(d_hidden, candidates(args.embeddings));
+      std::fill_n(d_halves.data, predictions * d_halves.stride, 0.0f);
+      for (int64_t i = 0; i < count; ++i) add_row(d_hidden[i], args.dim(), d_halves[i / each]);
+      source.set(predictions, from(d_halves), sources(args.d_embeddings));
+      d_source.add(d_halves.part(0, predictions), sources(args.embeddings));
     });
-    sum_weight_gradients(args, inner, candidate_rows);
+    for (const Gradient* sum : {&d_source, &d_candidate, &d_history, &d_summary, &d_output})
+      sum->write();
   }
 }
 

@@ -1,65 +1,56 @@
 #include "cpu/gradients.h"
 
-#include "cpu/tile.h"
+#ifdef _OPENMP
+#include <omp.h>
+#else
+#define omp_get_thread_num() 0
+#endif
 
 namespace metatgn {
 inline namespace METATGN_ISA {
-namespace {
 
-constexpr int64_t kDepth = 1024 / kLanes;  // rows of the input in a panel, which stays in L1
-constexpr int64_t kGroup = 3;  // panels that meet those rows of `d_out` while they are in L2
+void Gradient::add_block(Matrix<const float> d_out, const float* const* input) {
+  const int64_t units = d_weight_.rows, panels = Columns::panels(d_weight_.cols);
+  std::optional<Part>& part = parts_[omp_get_thread_num()];
+  const bool fresh = !part;
+  if (fresh) part = Part{Rows(panels * units, kPanelCols), std::vector<float>(d_bias_.size)};
+  for (int64_t i = 0; d_bias_.size && i < d_out.rows; ++i)
+    add_row(d_out[i], units, part->bias.data());
 
-void prefetch(const float* row, int64_t size) {
-  for (int64_t i = 0; i < size + 15; i += 16) __builtin_prefetch(row + std::min(i, size - 1), 0, 2);
-}
-
-void sum_group(const WeightGradient& gradient, int64_t first_panel, const Panels& packed) {
-  const Matrix<const float> d_out = gradient.d_out;
-  const int64_t cols = gradient.input.cols, units = d_out.cols;
-  const int64_t panels = std::min(kGroup, Columns::panels(cols) - first_panel);
-  const int64_t first_col = Columns(cols, first_panel).first;
-  const auto input = [&](int64_t i) {
-    return gradient.input[gradient.index.data ? gradient.index[i][0] : i];
-  };
-  // The operands are seldom in this core's cache, so the next rows are fetched between tiles.
-  const int64_t each = blocks(kDepth, panels * std::max<int64_t>(blocks(units, kTileRows), 1));
-  for (int64_t first = 0; first == 0 || first < d_out.rows; first += kDepth) {
-    int64_t ahead = first + kDepth;
-    const int64_t end = std::min(ahead + kDepth, d_out.rows);
-    for (int64_t panel = first_panel; panel < first_panel + panels; ++panel) {
-      const Columns own(cols, panel);
-      Tile tile = packed.tile(0);
-      tile.depth = std::min(kDepth, d_out.rows - first), tile.left_step = d_out.stride;
-      for (int64_t k = 0; k < tile.depth; ++k)
-        packed.set_row(0, k, input(first + k) + own.first, own.count);
-      for (int64_t unit = 0; unit < units; unit += kTileRows) {
-        for (const int64_t stop = std::min(ahead + each, end); ahead < stop; ++ahead) {
-          prefetch(d_out[ahead], units);
-          prefetch(input(ahead) + first_col, std::min(kGroup * kPanelCols, cols - first_col));
-        }
-        const auto sum = from(gradient.d_weight, unit, own.first);
-        tile.sweep(
-            std::min<int64_t>(kTileRows, units - unit), own.count,
-            [&](int64_t i) { return d_out[first] + unit + i; },
-            [&](int64_t i) { return first ? sum(i) : kZeros; }, sum);
-      }
-    }
+  const Panels packed(1, d_out.rows);
+  Tile tile = packed.tile(0);
+  tile.left_step = d_out.stride;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const Columns own(d_weight_.cols, panel);
+    for (int64_t i = 0; i < d_out.rows; ++i) packed.set_row(0, i, input[i] + own.first, own.count);
+    const auto sum = from(part->weight, panel * units);
+    tile.sweep(
+        units, blocks(own.count, kLanes) * kLanes, [&](int64_t unit) { return d_out.data + unit; },
+        [&](int64_t unit) { return fresh ? kZeros : sum(unit); }, sum);
   }
 }
 
-}  // namespace
-
-WeightGradient WeightGradient::of_bias(Span<float> d_bias, Matrix<const float> d_out) {
-  static constexpr float kOne = 1;
-  return {{d_bias.data, 1, d_bias.size, 0}, {&kOne, d_out.rows, 1, 0}, d_out};
-}
-
-void sum_gradients(const std::vector<WeightGradient>& gradients) {
-  const Panels packed(1, kDepth);
-  for (const WeightGradient& gradient : gradients) {
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t panel = 0; panel < Columns::panels(gradient.input.cols); panel += kGroup)
-      sum_group(gradient, panel, packed);
+void Gradient::write() const {
+  const int64_t units = d_weight_.rows, threads = parts_.size(), each = blocks(units, threads);
+#pragma omp for schedule(static, 1) nowait
+  for (int64_t first = 0; first < units; first += std::max<int64_t>(each, 1)) {
+    const int64_t end = std::min(first + each, units);
+    for (int64_t panel = 0; panel < Columns::panels(d_weight_.cols); ++panel) {
+      const Columns own(d_weight_.cols, panel);
+      for (int64_t unit = first; unit < end; ++unit) {
+        for (int64_t col = 0; col < own.count; col += kLanes) {
+          Vec sum{};
+          for (const auto& part : parts_) {
+            if (part) sum += load(part->weight[panel * units + unit] + col);
+          }
+          store(d_weight_[unit] + own.first + col, sum, own.count - col);
+        }
+      }
+    }
+    for (int64_t unit = first; d_bias_.size && unit < end; ++unit) {
+      d_bias_[unit] = 0;
+      for (const auto& part : parts_) d_bias_[unit] += part ? part->bias[unit] : 0;
+    }
   }
 }
 

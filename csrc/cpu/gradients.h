@@ -1,26 +1,50 @@
-// The gradients of a kernel's weights, which are sums over all its rows.
+// The gradient of a weight, which is a sum over all rows of a kernel.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cpu/kernels.h"
+#include "cpu/tile.h"
 
 namespace metatgn {
 inline namespace METATGN_ISA {
 
-// d_weight = the transpose of d_out, times the input of each of its rows.
-struct WeightGradient {
-  Matrix<float> d_weight;     // out [units, cols]
-  Matrix<const float> d_out;  // [n, units]
-  Matrix<const float> input;  // [any, cols]
-  Matrix<const int32_t> index{};  // if given, its first column names the n rows of `input`
+// Each thread sums over its own rows, while they are in its cache. Only the sums cross cores.
+class Gradient {
+ public:
+  // `d_weight` is [units, cols], and `d_bias`, if there is one, [units].
+  Gradient(Launch launch, Matrix<float> d_weight, Span<float> d_bias = {})
+      : d_weight_(d_weight), d_bias_(d_bias), parts_(launch.threads) {}
 
-  // A bias is a weight on an input of 1.
-  static WeightGradient of_bias(Span<float> d_bias, Matrix<const float> d_out);
+  // Adds the transpose of `d_out` [n, units] times the rows `input(i)` [cols].
+  template <class Input>
+  void add(Matrix<const float> d_out, Input input) {
+    for (int64_t first = 0; first < d_out.rows; first += kDepth) {
+      const float* rows[kDepth];
+      const int64_t count = std::min(kDepth, d_out.rows - first);
+      for (int64_t i = 0; i < count; ++i) rows[i] = input(first + i);
+      add_block(d_out.part(first, count), rows);
+    }
+  }
+
+  // For all threads of a parallel region, once all have added their rows.
+  void write() const;
+
+ private:
+  static constexpr int64_t kDepth = 1024 / kLanes;  // rows of input in a panel, which stays in L1
+
+  struct Part {
+    Rows weight;  // [panels * units, kPanelCols]
+    std::vector<float> bias;
+  };
+
+  void add_block(Matrix<const float> d_out, const float* const* input);
+
+  Matrix<float> d_weight_;
+  Span<float> d_bias_;
+  std::vector<std::optional<Part>> parts_;  // by thread
 };
-
-// For all threads of a parallel region. Each sum is made by one of them, in the order of its rows.
-void sum_gradients(const std::vector<WeightGradient>& gradients);
 
 }  // namespace METATGN_ISA
 }  // namespace metatgn

@@ -1,4 +1,5 @@
-// The CPU kernels of one instruction set. No result depends on the number of threads.
+// The CPU kernels of one instruction set. Only the gradients of weights depend on the number of
+// threads.
 #pragma once
 
 #include "../kernels.h"

@@ -8,7 +8,7 @@ namespace metatgn {
 inline namespace METATGN_ISA {
 namespace {
 
-constexpr int64_t kChunk = 48;
+constexpr int64_t kChunk = 64;
 
 void scale_rows(Matrix<float> rows, float factor) {
   for (int64_t i = 0; i < rows.rows; ++i) {
@@ -18,20 +18,8 @@ void scale_rows(Matrix<float> rows, float factor) {
   }
 }
 
-// The gradients of what lies between a layer's input and its output.
-struct Inner {
-  explicit Inner(const Layer& args)
-      : pushed(args.context.rows, args.context.cols),
-        queries(args.queries.rows, args.units()),
-        summaries(args.queries.rows, args.units()),
-        hidden(args.hidden.rows, args.hidden.cols),
-        own(args.hidden.rows, args.hidden.cols) {}
-
-  const Rows pushed, queries, summaries, hidden, own;
-};
-
 // A state's gradient as a neighbour, then as the own state of any queries.
-void sum_state_gradients(const LayerBackward& args, const Inner& inner, Launch launch) {
+void sum_state_gradients(const LayerBackward& args, const Rows& d_own, Launch launch) {
   const AttentionBackward& attention = args.attention;
   gather_state_gradients(attention);
   const int64_t rows = attention.states.rows;
@@ -39,28 +27,9 @@ void sum_state_gradients(const LayerBackward& args, const Inner& inner, Launch l
     for (int64_t query = 0; query < attention.queries(); ++query) {
       const int32_t row = args.own_rows[query];
       if (row >= first && row < first + count)
-        add_row(inner.own[query], inner.own.cols, attention.d_states[row]);
+        add_row(d_own[query], d_own.cols, attention.d_states[row]);
     }
   });
-}
-
-std::vector<WeightGradient> gradients(const LayerBackward& args, const Inner& inner, const std::vector<Head>& heads) {
-  const auto& d = args.d_weights;
-  const Matrix<const float> states = args.attention.states;
-  const Matrix<const int32_t> own{args.own_rows.data, args.own_rows.size, 1, 1};
-  std::vector<WeightGradient> all;
-  for (const Head& head : heads) {
-    all.push_back(head.gradient(d.key, args.queries, inner.pushed, args.attention));
-    all.push_back(head.gradient(d.value, inner.summaries, args.context, args.attention));
-  }
-  all.insert(all.end(), {{d.query, inner.queries, states, own},
-                         {d.merge.columns(0, args.units()), inner.hidden, args.summaries},
-                         {d.merge.columns(args.units(), states.cols), inner.hidden, states, own},
-                         {d.output, args.d_embeddings, args.hidden},
-                         WeightGradient::of_bias(d.query_bias, inner.queries),
-                         WeightGradient::of_bias(d.merge_bias, inner.hidden),
-                         WeightGradient::of_bias(d.output_bias, args.d_embeddings)});
-  return all;
 }
 
 }  // namespace
@@ -77,32 +46,30 @@ void layer_forward(const LayerForward& args, Launch launch) {
     const Product query(weights.query, true), output(weights.output, true);
     const Product merge_summary(weights.merge.columns(0, args.units()), true);
     const Product merge_own(weights.merge.columns(args.units(), dim), true);
+    const Rows wide_rows(attention.heads * kChunk, attention.width());
+    // First the pushed query, then the context.
+    const auto wide = [&](const Head& head) { return from(wide_rows, head.number * kChunk); };
 
-    int64_t at = -1;  // With no backward pass to come, all chunks use the rows of the first.
     share(0, queries, kChunk, launch, [&](int64_t first, int64_t count) {
-      if (args.keep || at < 0) at = first;
       const auto own = [&](int64_t i) { return attention.states[args.own_rows[first + i]]; };
-      const auto wide = [&](const Head& head) {  // first the pushed query, then the context
-        return from(args.context, head.number * queries + at);
-      };
-      query.set(count, own, from(args.queries, at), weights.query_bias.data);
-      scale_rows(args.queries.part(at, count), args.scale);
+      query.set(count, own, from(args.queries, first), weights.query_bias.data);
+      scale_rows(args.queries.part(first, count), args.scale);
       for (const Head& head : heads)
-        head.widen.set(count, from(args.queries, at, head.first_unit), wide(head));
+        head.widen.set(count, from(args.queries, first, head.first_unit), wide(head));
       for (int64_t i = 0; i < count; ++i) {
         neighborhood.gather(first + i);
         for (const Head& head : heads) {
           const int64_t row = head.number * queries + first + i;
-          if (args.keep) std::copy_n(wide(head)(i), dim, args.pushed[row]);
+          std::copy_n(wide(head)(i), dim, args.pushed[row]);
           neighborhood.attend(row, wide(head)(i), wide(head)(i));
         }
       }
       for (const Head& head : heads)
-        head.narrow.set(count, wide(head), from(args.summaries, at, head.first_unit));
-      merge_own.set(count, own, from(args.hidden, at), weights.merge_bias.data);
-      merge_summary.add(count, from(args.summaries, at), from(args.hidden, at));
-      rectify(args.hidden.part(at, count), args.hidden.part(at, count));
-      output.set(count, from(args.hidden, at), from(args.embeddings, first),
+        head.narrow.set(count, wide(head), from(args.summaries, first, head.first_unit));
+      merge_own.set(count, own, from(args.hidden, first), weights.merge_bias.data);
+      merge_summary.add(count, from(args.summaries, first), from(args.hidden, first));
+      rectify(args.hidden.part(first, count), args.hidden.part(first, count));
+      output.set(count, from(args.hidden, first), from(args.embeddings, first),
                  weights.output_bias.data);
     });
   }
@@ -111,42 +78,67 @@ void layer_forward(const LayerForward& args, Launch launch) {
 void layer_backward(const LayerBackward& args, Launch launch) {
   const AttentionBackward& attention = args.attention;
   const auto& weights = args.weights;
-  const int64_t dim = attention.states.cols, queries = attention.queries();
+  const int64_t dim = attention.states.cols, queries = attention.queries(), units = args.units();
   launch = fitted(launch, queries, kChunk);
-  const Inner inner(args);
+  const auto& d = args.d_weights;
+  Gradient d_query(launch, d.query, d.query_bias), d_output(launch, d.output, d.output_bias);
+  Gradient d_merge_summary(launch, d.merge.columns(0, units), d.merge_bias);
+  Gradient d_merge_own(launch, d.merge.columns(units, dim));
+  HeadGradients d_key(launch, d.key, attention.heads), d_value(launch, d.value, attention.heads);
+  const Rows d_own(queries, dim);
 #pragma omp parallel num_threads(launch.threads)
   {
     Neighborhood neighborhood(attention);
     const auto heads = Head::pack(weights.value, weights.key, attention.heads);
     const Product query(weights.query), output(weights.output);
-    const Product merge_summary(weights.merge.columns(0, args.units()));
-    const Product merge_own(weights.merge.columns(args.units(), dim));
+    const Product merge_summary(weights.merge.columns(0, units));
+    const Product merge_own(weights.merge.columns(units, dim));
+    const Rows hidden_rows(kChunk, dim), unit_rows(kChunk, units);
+    const Rows wide_rows(2 * attention.heads * kChunk, attention.width());
+    const auto context = [&](const Head& head) {
+      return from(wide_rows, 2 * head.number * kChunk);
+    };
+    // First of the context, then of the pushed query.
+    const auto d_wide = [&](const Head& head) {
+      return from(wide_rows, (2 * head.number + 1) * kChunk);
+    };
 
     share(0, queries, kChunk, launch, [&](int64_t first, int64_t count) {
-      const auto wide = [&](const Head& head) {  // first of the context, then of the pushed query
-        return from(inner.pushed, head.number * queries + first);
-      };
-      output.set(count, from(args.d_embeddings, first), from(inner.hidden, first));
-      rectify(inner.hidden.part(first, count), args.hidden.part(first, count));
-      merge_summary.set(count, from(inner.hidden, first), from(inner.summaries, first));
-      merge_own.set(count, from(inner.hidden, first), from(inner.own, first));
+      const auto own = [&](int64_t i) { return attention.states[args.own_rows[first + i]]; };
+      const auto d_hidden = hidden_rows.part(0, count);
+      const auto d_units = unit_rows.part(0, count);  // first of the summaries, then of the queries
+      output.set(count, from(args.d_embeddings, first), from(d_hidden));
+      d_output.add(args.d_embeddings.part(first, count), from(args.hidden, first));
+      rectify(d_hidden, args.hidden.part(first, count));
+      merge_summary.set(count, from(d_hidden), from(d_units));
+      merge_own.set(count, from(d_hidden), from(d_own, first));
+      d_merge_summary.add(d_hidden, from(args.summaries, first));
+      d_merge_own.add(d_hidden, own);
+
       for (const Head& head : heads)
-        head.widen.set(count, from(inner.summaries, first, head.first_unit), wide(head));
+        head.widen.set(count, from(d_units, 0, head.first_unit), d_wide(head));
       for (int64_t i = 0; i < count; ++i) {
         neighborhood.gather(first + i);
         for (const Head& head : heads) {
           const int64_t row = head.number * queries + first + i;
-          std::copy_n(wide(head)(i), dim, args.d_context[row]);
-          neighborhood.differentiate(row, wide(head)(i), attention.d_scores[row], wide(head)(i));
+          float* d_row = d_wide(head)(i);
+          std::copy_n(d_row, dim, args.d_context[row]);
+          neighborhood.recall(row, context(head)(i));
+          neighborhood.differentiate(row, d_row, attention.d_scores[row], d_row);
         }
       }
-      for (const Head& head : heads)
-        head.narrow.set(count, wide(head), from(inner.queries, first, head.first_unit));
-      scale_rows(inner.queries.part(first, count), args.scale);
-      query.add(count, from(inner.queries, first), from(inner.own, first));
+      for (const Head& head : heads) {
+        d_value.add(head, d_units, context(head));
+        d_key.add(head, args.queries.part(first, count), d_wide(head));
+        head.narrow.set(count, d_wide(head), from(d_units, 0, head.first_unit));
+      }
+      scale_rows(d_units, args.scale);
+      query.add(count, from(d_units), from(d_own, first));
+      d_query.add(d_units, own);
     });
-    sum_state_gradients(args, inner, launch);
-    sum_gradients(gradients(args, inner, heads));
+    for (const Gradient* sum : {&d_query, &d_output, &d_merge_summary, &d_merge_own}) sum->write();
+    d_key.write(), d_value.write();
+    sum_state_gradients(args, d_own, launch);
   }
 }
 

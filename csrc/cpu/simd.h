@@ -72,6 +72,10 @@ inline void store(float* to, Vec value, int64_t left = kLanes) {
   std::memcpy(to, &value, sizeof value);
 }
 
+inline void prefetch(const float* row, int64_t size) {
+  for (int64_t i = 0; i < size; i += 64 / sizeof(float)) __builtin_prefetch(row + i);
+}
+
 // to[k * step + i] = from[i][k], for each k below `size`.
 inline void transpose_four(const float* const (&from)[4], int64_t size, float* to, int64_t step) {
   using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
@@ -79,8 +83,10 @@ inline void transpose_four(const float* const (&from)[4], int64_t size, float* t
   for (; k + 4 <= size; k += 4) {
     const auto four = [&](int i) { return *reinterpret_cast<const Four*>(from[i] + k); };
     const Four a = four(0), b = four(1), c = four(2), d = four(3);
-    const Four pairs[] = {{a[0], b[0], a[1], b[1]}, {c[0], d[0], c[1], d[1]},
-                          {a[2], b[2], a[3], b[3]}, {c[2], d[2], c[3], d[3]}};
+    const Four pairs[] = {{a[0], b[0], a[1], b[1]},
+                          {c[0], d[0], c[1], d[1]},
+                          {a[2], b[2], a[3], b[3]},
+                          {c[2], d[2], c[3], d[3]}};
     for (int half = 0; half < 4; half += 2) {
       const Four ab = pairs[half], cd = pairs[half + 1];
       *reinterpret_cast<Four*>(to + (k + half) * step) = Four{ab[0], ab[1], cd[0], cd[1]};

@@ -28,7 +28,8 @@ void forward(const SummaryForward& args, Launch launch) {
       };
       query_weight.set(count, other, of(args.queries, 0, 0), args.query_bias.data);
       for (const Head& head : heads)
-        head.widen.set(count, of(args.queries, 0, head.first_unit), of(args.pushed, head.number, 0));
+        head.widen.set(count, of(args.queries, 0, head.first_unit),
+                       of(args.pushed, head.number, 0));
       for (int64_t i = 0; i < count; ++i) {
         attend(args.attention, updates[i], neighborhood);
         std::copy_n(other(i), tower.dim(), args.messages[updates[i]]);
@@ -48,18 +49,23 @@ void forward(const SummaryForward& args, Launch launch) {
 template <class Cell>
 void backward(const SummaryBackward& args, Launch launch) {
   const auto& tower = args.tower;
+  CellGradients sums(tower, launch);
+  Gradient d_query(launch, args.d_query_weight, args.d_query_bias);
+  HeadGradients d_key(launch, args.d_key_weight, args.attention.heads);
+  HeadGradients d_value(launch, args.d_value_weight, args.attention.heads);
 #pragma omp parallel num_threads(launch.threads) if (tower.live() > kFewUpdates)
   {
-    const CellBackward<Cell> cell(tower, args.attention.d_states);
+    CellBackward<Cell> cell(tower, args.attention.d_states);
     const Product query_weight(args.query_weight);
     const auto heads = Head::pack(args.value_weight, args.key_weight, args.attention.heads);
     Neighborhood neighborhood(args.attention);
 
+    const auto wide = [&](auto matrix, const Head& head, int64_t first) {
+      return from(matrix, head.number * tower.inputs.rows + first);
+    };
+
     const auto run = [&](int64_t first, int64_t count) {
       const auto d_other = [&](int64_t i) { return tower.d_inputs[2 * (first + i) + 1]; };
-      const auto wide = [&](Matrix<float> matrix, const Head& head) {
-        return from(matrix, head.number * tower.inputs.rows + first);
-      };
       for (int64_t i = 0; i < count; ++i)
         gather_state_gradient(args.attention, tower.loaded() + first + i);
       // The cell leaves the message's gradient where the other end's belongs, and it is part of
@@ -68,10 +74,11 @@ void backward(const SummaryBackward& args, Launch launch) {
       for (int64_t i = 0; i < count; ++i)
         std::copy_n(d_other(i), tower.dim(), args.d_messages[first + i]);
       for (const Head& head : heads)
-        head.widen.set(count, from(args.d_messages, first, head.first_unit), wide(args.d_context, head));
+        head.widen.set(count, from(args.d_messages, first, head.first_unit),
+                       wide(args.d_context, head, first));
       for (int64_t i = 0; i < count; ++i) differentiate(args.attention, first + i, neighborhood);
       for (const Head& head : heads) {
-        head.narrow.set(count, wide(args.attention.d_query, head),
+        head.narrow.set(count, wide(args.attention.d_query, head, first),
                         from(args.d_queries, first, head.first_unit));
       }
       query_weight.add(count, from(args.d_queries, first), d_other);
@@ -80,16 +87,16 @@ void backward(const SummaryBackward& args, Launch launch) {
       share(tower.live_waves[wave], tower.live_waves[wave + 1], kBlock, launch, run);
     }
 
-    const AttentionBackward& attention = args.attention;
-    auto all = cell.gradients(args.messages);
-    all.push_back({args.d_query_weight, args.d_queries, tower.rows, tower.inputs.columns(1, 1)});
-    all.push_back(WeightGradient::of_bias(args.d_query_bias, args.d_queries));
-    for (const Head& head : heads) {
-      const auto queries = args.queries.part(0, tower.live());
-      all.push_back(head.gradient(args.d_key_weight, queries, attention.d_query, attention));
-      all.push_back(head.gradient(args.d_value_weight, args.d_messages, args.context, attention));
-    }
-    sum_gradients(all);
+    cell.add_to(sums, from(args.messages));
+    share(0, tower.live(), tower.live(), launch, [&](int64_t first, int64_t count) {
+      d_query.add(args.d_queries.part(first, count),
+                  [&](int64_t i) { return tower.rows[tower.inputs[first + i][1]]; });
+      for (const Head& head : heads) {
+        d_key.add(head, args.queries.part(first, count), wide(args.attention.d_query, head, first));
+        d_value.add(head, args.d_messages.part(first, count), wide(args.context, head, first));
+      }
+    });
+    sums.write(), d_query.write(), d_key.write(), d_value.write();
   }
 }
 

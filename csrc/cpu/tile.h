@@ -57,13 +57,18 @@ struct Tile {
     }
   }
 
-  // For each i below `count`, with its three rows given by functions of i.
+  // For each i below `count`, with its three rows given by functions of i. `cold` says that the
+  // left rows are contiguous and may be in another core's cache.
   template <class Left, class Start, class Out>
-  void sweep(int64_t count, int64_t cols, Left left_of, Start start_of, Out out_of) {
+  void sweep(int64_t count, int64_t cols, Left left_of, Start start_of, Out out_of,
+             bool cold = false) {
+    for (int64_t i = 0; cold && i < count; ++i) prefetch(left_of(i), depth);
     for (int64_t first = 0; first < count; first += kTileRows) {
       const int rows = std::min<int64_t>(kTileRows, count - first);
-      for (int r = 0; r < rows; ++r)
+      for (int r = 0; r < rows; ++r) {
         left[r] = left_of(first + r), start[r] = start_of(first + r), out[r] = out_of(first + r);
+        __builtin_prefetch(out[r] + cols - 1, 1), __builtin_prefetch(out[r] + cols / 3, 1);
+      }
       multiply(rows, cols);
     }
   }
@@ -73,7 +78,8 @@ struct Tile {
 class Rows : public Matrix<float> {
  public:
   Rows(int64_t rows, int64_t cols)
-      : Matrix{nullptr, rows, cols, blocks(cols, kLanes) * kLanes}, cells_(new Cell[rows * step()]) {
+      : Matrix{nullptr, rows, cols, blocks(cols, kLanes) * kLanes},
+        cells_(new Cell[rows * step()]) {
     data = reinterpret_cast<float*>(cells_.get());
   }
 
@@ -163,7 +169,7 @@ class Product {
       const Columns own(cols_, panel);
       packed_.tile(panel).sweep(
           count, own.count, in, [&](int64_t i) { return start(i, own.first); },
-          [&](int64_t i) { return out(i) + own.first; });
+          [&](int64_t i) { return out(i) + own.first; }, panel == 0);
     }
   }
 
@@ -173,7 +179,7 @@ class Product {
 
 // The rows of a matrix from `first` on, and from column `col` on, as `Product` wants them.
 template <class T>
-auto from(Matrix<T> matrix, int64_t first, int64_t col = 0) {
+auto from(Matrix<T> matrix, int64_t first = 0, int64_t col = 0) {
   return [=](int64_t i) { return matrix[first + i] + col; };
 }
 

@@ -28,14 +28,17 @@ void forward(const TowerForward& args, Launch launch) {
 
 template <class Cell>
 void backward(const TowerBackward& args, Launch launch) {
+  CellGradients sums(args, launch);
 #pragma omp parallel num_threads(launch.threads) if (args.live() > kFewUpdates)
   {
-    const CellBackward<Cell> cell(args);
+    CellBackward<Cell> cell(args);
     for (int64_t wave = args.live_waves.size - 1; wave-- > 0;) {
       share(args.live_waves[wave], args.live_waves[wave + 1], kBlock, launch,
             [&](int64_t first, int64_t count) { cell.run(first, count); });
     }
-    sum_gradients(cell.gradients(args.rows, args.inputs.columns(1, 1)));
+    cell.add_to(sums, [&](int32_t u) { return args.rows[args.inputs[u][1]]; });
+#pragma omp barrier
+    sums.write();
   }
 }
 

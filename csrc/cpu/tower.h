@@ -43,7 +43,7 @@ class CellForward {
         weight.tile(panel).sweep(
             count, kPanelCols, from(args.details.features, first),
             [&](int64_t) { return bias(input_bias_, panel); },
-            [&](int64_t i) { return event_gates[first + i] + panel * kPanelCols; });
+            [&](int64_t i) { return event_gates[first + i] + panel * kPanelCols; }, panel == 0);
       }
     });
   }
@@ -59,14 +59,17 @@ class CellForward {
       if (!args_.details.features.cols) return bias(input_bias_, panel);
       return event_gates_[args_.event[updates[i]]] + panel * kPanelCols;
     };
+    const bool cold = panel == 0;
+    for (int64_t i = 0; i < count; ++i) fetch(panel, updates[i], known(i));
     own_.tile(panel).sweep(
         count, kPanelCols, [&](int64_t i) { return own(updates[i]); },
-        [&](int64_t) { return bias(own_bias_, panel); }, hidden_of);
+        [&](int64_t) { return bias(own_bias_, panel); }, hidden_of, cold);
     gap_.tile(panel).sweep(
         count, kPanelCols, [&](int64_t i) { return args_.details.encoded[updates[i]]; }, known,
-        input_of);
+        input_of, cold);
     other_.tile(panel).sweep(
-        count, kPanelCols, [&](int64_t i) { return message(updates[i]); }, input_of, input_of);
+        count, kPanelCols, [&](int64_t i) { return message(updates[i]); }, input_of, input_of,
+        cold);
     for (int64_t i = 0; i < count; ++i) finish(panel, updates[i], input[i], hidden[i]);
   }
 
@@ -97,6 +100,15 @@ class CellForward {
     return packed;
   }
 
+  // What a panel reads and writes of an update is scattered, and seldom in this core's cache.
+  void fetch(int64_t panel, int64_t u, const float* known) const {
+    const int64_t last = std::min(args_.dim(), (panel + 1) * kUnits) - 1;
+    __builtin_prefetch(known), __builtin_prefetch(known + kPanelCols - 1);
+    __builtin_prefetch(args_.rows[args_.loaded() + u] + last, 1);
+    for (int i = 0; i < Cell::kSaved && u < args_.live(); ++i)
+      __builtin_prefetch(args_.saved[u] + i * args_.dim() + last, 1);
+  }
+
   METATGN_INLINE void finish(int64_t panel, int64_t u, Vec* input, Vec* hidden) const {
     const int64_t dim = args_.dim(), end = std::min(dim, (panel + 1) * kUnits);
     for (int64_t unit = panel * kUnits; unit < end;
@@ -116,6 +128,23 @@ class CellForward {
   const Rows& event_gates_;
 };
 
+// Of a cell's weights, by the part of the input that each meets.
+struct CellGradients {
+  CellGradients(const TowerBackward& args, Launch launch)
+      : own(launch, args.d_own_weight, args.d_own_bias),
+        other(launch, args.d_input_weight.columns(0, args.dim()), args.d_input_bias),
+        features(launch, args.d_input_weight.columns(args.dim(), args.details.features.cols)),
+        gap(launch, args.d_input_weight.columns(args.dim() + args.details.features.cols,
+                                                args.details.encoded.cols)) {}
+
+  void write() const {
+    for (const Gradient* sum : {&own, &other, &features, &gap}) sum->write();
+  }
+
+  Gradient own, other, features, gap;
+};
+
+// One thread's part of the backward pass.
 template <class Cell>
 class CellBackward {
  public:
@@ -123,44 +152,53 @@ class CellBackward {
   explicit CellBackward(const TowerBackward& args, Matrix<float> d_attended = {})
       : args_(args),
         d_attended_(d_attended),
-        weights_{Product(args.own_weight), Product(args.other_weight)} {}
+        weights_{Product(args.own_weight), Product(args.other_weight)},
+        d_gates_{Rows(args.live(), args.own_weight.rows), Rows(args.live(), args.own_weight.rows)} {
+  }
 
   // At most kBlock updates.
-  void run(int64_t first, int64_t count) const {
-    for (int64_t u = first; u < first + count; ++u) differentiate(u);
+  void run(int64_t first, int64_t count) {
+    const int64_t base = done_.size();
+    for (int64_t i = 0; i < count; ++i) {
+      if (i + 1 < count) fetch(first + i + 1);
+      differentiate(first + i, d_gates_[0][base + i], d_gates_[1][base + i]);
+      done_.push_back(static_cast<int32_t>(first + i));
+    }
     // Back through the two products. Side 0 is the own state, and loaded rows are constants.
     for (int side = 0; side < 2; ++side) {
       int64_t senders[kBlock], size = 0;
-      for (int64_t u = first; u < first + count; ++u) {
-        if (args_.inputs[u][side] >= args_.loaded() || (side && d_attended_.data))
-          senders[size++] = u;
+      for (int64_t i = 0; i < count; ++i) {
+        if (args_.inputs[first + i][side] >= args_.loaded() || (side && d_attended_.data))
+          senders[size++] = i;
       }
-      const auto gates = [&](int64_t i) {
-        return (side ? args_.d_input : args_.d_hidden)[senders[i]];
-      };
-      const auto input = [&](int64_t i) { return args_.d_inputs[2 * senders[i] + side]; };
+      const auto gates = [&](int64_t i) { return d_gates_[side][base + senders[i]]; };
+      const auto input = [&](int64_t i) { return args_.d_inputs[2 * (first + senders[i]) + side]; };
       side ? weights_[1].set(size, gates, input) : weights_[0].add(size, gates, input);
     }
   }
 
-  // To be summed after all waves. The other ends are rows of `others`, at `index` if it is given.
-  std::vector<WeightGradient> gradients(Matrix<const float> others,
-                                        Matrix<const int32_t> index = {}) const {
-    const auto& [features, encoded] = args_.details;
-    const auto& d_input = args_.d_input;
-    const Matrix<float> d_weight = args_.d_input_weight;
-    const int64_t dim = args_.dim();
-    return {{args_.d_own_weight, args_.d_hidden, args_.rows, args_.inputs},
-            {d_weight.columns(0, dim), d_input, others, index},
-            {d_weight.columns(dim, features.cols), d_input, features, {args_.event.data, 0, 1, 1}},
-            {d_weight.columns(dim + features.cols, encoded.cols), d_input, encoded},
-            WeightGradient::of_bias(args_.d_own_bias, args_.d_hidden),
-            WeightGradient::of_bias(args_.d_input_bias, d_input)};
+  // After all waves. `message(u)` is as in the forward pass.
+  template <class Message>
+  void add_to(CellGradients& sums, Message message) const {
+    const auto d_hidden = d_gates_[0].part(0, done_.size()),
+               d_input = d_gates_[1].part(0, done_.size());
+    sums.own.add(d_hidden, [&](int64_t i) { return args_.rows[args_.inputs[done_[i]][0]]; });
+    sums.other.add(d_input, [&](int64_t i) { return message(done_[i]); });
+    sums.gap.add(d_input, [&](int64_t i) { return args_.details.encoded[done_[i]]; });
+    if (args_.details.features.cols)
+      sums.features.add(d_input,
+                        [&](int64_t i) { return args_.details.features[args_.event[done_[i]]]; });
   }
 
  private:
+  void fetch(int64_t u) const {
+    prefetch(args_.saved[u], args_.saved.cols);
+    prefetch(args_.d_rows[args_.loaded() + u], args_.dim());
+    prefetch(args_.rows[args_.inputs[u][0]], args_.dim());
+  }
+
   // Gather the gradient of an update's row from its readers, and take it back through the cell.
-  void differentiate(int64_t u) const {
+  void differentiate(int64_t u, float* d_hidden_row, float* d_input_row) const {
     const int64_t dim = args_.dim();
     const auto& [offsets, positions] = args_.readers;
     for (int64_t unit = 0; unit < dim; unit += kLanes) {
@@ -176,8 +214,8 @@ class CellBackward {
       store(args_.d_inputs[2 * u] + unit, Cell::backward(grad, state, saved, d_input, d_hidden),
             left);
       for (int gate = 0; gate < Cell::kGates; ++gate) {
-        store(args_.d_input[u] + gate * dim + unit, d_input[gate], left);
-        store(args_.d_hidden[u] + gate * dim + unit, d_hidden[gate], left);
+        store(d_input_row + gate * dim + unit, d_input[gate], left);
+        store(d_hidden_row + gate * dim + unit, d_hidden[gate], left);
       }
     }
   }
@@ -185,6 +223,8 @@ class CellBackward {
   const TowerBackward args_;
   const Matrix<float> d_attended_;
   const Product weights_[2];
+  const Rows d_gates_[2];      // of each side's gate sums, for each update in `done_`
+  std::vector<int32_t> done_;  // the updates that this thread has run
 };
 
 }  // namespace METATGN_ISA

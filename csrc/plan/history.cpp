@@ -92,8 +92,10 @@ void History::follow(Node& source, int32_t v) {
   auto& [last, before] = source.trail;
   if (last >= 0) {
     auto& successors = nodes_[last].successors;
-    for (auto& [node, weight] : successors) weight = std::max(weight * kSuccessorDecay, kLeastWeight);
-    if (auto known = std::ranges::find(successors, v, &Successor::node); known != successors.end()) {
+    for (auto& [node, weight] : successors)
+      weight = std::max(weight * kSuccessorDecay, kLeastWeight);
+    if (auto known = std::ranges::find(successors, v, &Successor::node);
+        known != successors.end()) {
       known->weight += 1;
     } else if (successors.size() < kSuccessors) {
       successors.push_back({v, 1});

@@ -43,8 +43,8 @@ class History {
     float weight;
   };
   struct Node {
-    Tally sent, received, met;  // the last counts first meetings
-    std::vector<int32_t> recent;  // distinct neighbours, newest first
+    Tally sent, received, met;                  // the last counts first meetings
+    std::vector<int32_t> recent;                // distinct neighbours, newest first
     std::array<int32_t, kTrail> trail{-1, -1};  // its last distinct destinations, newest first
     std::vector<Successor> successors;          // where sources went after this destination
   };

@@ -38,7 +38,8 @@ struct Planner::Step {
 
 // Only a query's own neighbours are never read as of an earlier time.
 Planner::Planner(const Rules& rules)
-    : rules_(rules), adjacency_(rules.reading == Reading::kQueries ? rules.neighbors : Adjacency::kAll) {
+    : rules_(rules),
+      adjacency_(rules.reading == Reading::kQueries ? rules.neighbors : Adjacency::kAll) {
   require(rules.levels >= 1, "levels must be at least 1");
   require(rules.period >= 0 && rules.neighbors >= 0, "period and neighbors must not be negative");
   require(rules.batch >= 0 &&

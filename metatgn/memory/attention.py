@@ -46,7 +46,7 @@ class AttentionLayer(nn.Module):
             return self._in_parts(states, around, kept)
         query, merge, output = self.query, self.merge, self.output
         return _Fused.apply(
-            (around, kept, self.heads, self.scale, torch.is_grad_enabled()),
+            (around, kept, self.heads, self.scale),
             states,
             *(query.weight, self.key.weight, self.value.weight, merge.weight, output.weight),
             *(query.bias, merge.bias, output.bias),
@@ -81,9 +81,9 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, settings: tuple[Any, ...], *inputs: Tensor) -> Tensor:
-        around, kept, heads, scale, keep = settings
+        around, kept, heads, scale = settings
         (count, neighbors), new = around.lists.rows.shape, inputs[0].new_empty
-        dim, (units, width) = inputs[0].shape[1], inputs[2].shape
+        units, dim = inputs[1].shape
         ctx.around = around
         ctx.shared = dict(
             zip(_INPUTS, inputs, strict=True),
@@ -98,13 +98,12 @@ class _Fused(torch.autograd.Function):
             dropout=kept.flatten(0, 1),
             weights=new(heads * count, neighbors),
             query=new(heads * count, dim),
-            context=new(heads * count, width),
             queries=new(count, units),
             summaries=new(count, units),
             hidden=new(count, dim),
         )
         embeddings = new(count, dim)
-        ops.launch(_core.layer_forward, **ctx.shared, keep=keep, embeddings=embeddings)
+        ops.launch(_core.layer_forward, **ctx.shared, embeddings=embeddings)
         return embeddings
 
     @staticmethod

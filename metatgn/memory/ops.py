@@ -135,7 +135,6 @@ def tower_backward(
     reader_positions: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     live, (gates, dim) = saved.shape[0], weight_hh.shape
-    d_input, d_hidden = rows.new_empty(live, gates), rows.new_empty(live, gates)
     arguments = {
         "own_weight": weight_hh,
         "input_weight": weight_ih,
@@ -147,8 +146,6 @@ def tower_backward(
         "live_waves": live_waves,
         "update_reader_offsets": reader_offsets,
         "update_reader_positions": reader_positions,
-        "d_input": d_input,
-        "d_hidden": d_hidden,
         "d_inputs": rows.new_empty(2 * live, dim),
     }
     if on_host(rows):
@@ -158,7 +155,8 @@ def tower_backward(
         arguments |= zip(names, results, strict=True)
         launch(_core.tower_backward, update_features=features, encoded=encoded, **arguments)
         return results
-    launch(_core.tower_backward, **arguments)
+    d_input, d_hidden = rows.new_empty(live, gates), rows.new_empty(live, gates)
+    launch(_core.tower_backward, d_input=d_input, d_hidden=d_hidden, **arguments)
     own, other = rows.index_select(0, inputs[:live].flatten()).view(live, 2, dim).unbind(1)
     message = torch.cat([other, features.index_select(0, event[:live]), encoded[:live]], 1)
     return d_input.T @ message, d_hidden.T @ own, d_input.sum(0), d_hidden.sum(0)

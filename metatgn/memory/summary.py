@@ -85,8 +85,7 @@ class _FusedTower(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         plan, shared, like = ctx.plan, ctx.shared, torch.empty_like
-        rows, live, (gates, dim) = shared["rows"], len(shared["saved"]), shared["own_weight"].shape
-        d_input, d_hidden = rows.new_empty(2, live, gates)
+        rows, live, dim = shared["rows"], len(shared["saved"]), shared["rows"].shape[1]
         d_queries, d_messages = rows.new_empty(2, live, dim)
         results = {f"d_{name}": like(shared[name]) for name in _WEIGHTS}
         ops.launch(
@@ -104,8 +103,6 @@ class _FusedTower(torch.autograd.Function):
             d_context=like(shared["context"]),
             d_scores=like(shared["weights"]),
             d_query=like(shared["query"]),
-            d_input=d_input,
-            d_hidden=d_hidden,
             d_queries=d_queries,
             d_messages=d_messages,
             **results,

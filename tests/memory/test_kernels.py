@@ -54,9 +54,8 @@ def test_kernels_give_the_same_bits_on_any_number_of_threads():
             tower, step = replay.tower, next(replay.steps(nodes, data.time, 60))
             layer = AttentionLayer(40, tower.message_width, 2, 0)
             embedded = layer(step.rows, around(step, tower.frequencies))
-            weights = [*tower.parameters(), *layer.parameters()]
-            results.append([embedded, *torch.autograd.grad(embedded, weights, embedded)])
-    assert all(map(torch.equal, *results))
+            results.append(embedded)
+    assert torch.equal(*results)
 
 
 @pytest.mark.parametrize(
