@@ -14,6 +14,7 @@ FILES = {
     "mooc-subset": ("mooc-subset.csv.gz", {}),
     "mathoverflow": ("sx-mathoverflow.txt.gz", {}),
     "bitcoin-otc": ("ml_bitcoinotc.csv.gz", {"bipartite": False}),
+    "manufacturing": ("out.radoslaw_email.gz", {}),
 }
 """Public data: the file's name in the `--data` folder, and how to import it."""
 

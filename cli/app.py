@@ -18,6 +18,7 @@ from . import (
     reproduce,
     studies,
     training,
+    tuning,
 )
 from .output import note
 
@@ -37,6 +38,7 @@ app.command()(inference.recommend)
 app.command()(inference.embed)
 app.command()(inference.update)
 app.command()(studies.bench)
+app.command()(tuning.tune)
 app.command()(reproduce.reproduce)
 app.command()(reports.report)
 app.command()(doctor.doctor)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metatgn.config import Augmentation, Config, Device, Protocol
+from metatgn.config import Augmentation, Config, Device, Protocol, Selection
 
 
 def setting(name: str, text: str, panel: str | None = None, *flags: str, **more: Any) -> Any:
@@ -38,3 +38,30 @@ ProtocolOption = Annotated[
 ]
 Threads = Annotated[int | None, setting("threads", "CPU threads. Default: one for each core.")]
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU if there is one.")]
+Model = Annotated[
+    str | None, setting("model", "tgn, dyrep, jodie, tgat, ctdne or edgebank.", "Model")
+]
+History = Annotated[
+    bool | None, setting("history", "Counts and ages of each pair. Default: on.", "Model")
+]
+ValFrom = Annotated[
+    str | None, setting("val_from", "When validation starts.", "Splits", metavar="TIME")
+]
+TestFrom = Annotated[
+    str | None, setting("test_from", "When testing starts, or none.", "Splits", metavar="TIME")
+]
+Epochs = Annotated[int | None, setting("epochs", "The most epochs.", "Schedule")]
+Patience = Annotated[
+    int | None, setting("patience", "Stop after this many epochs with no gain.", "Schedule")
+]
+Select = Annotated[
+    Selection | None, setting("select", "What the best epoch is best at.", "Schedule")
+]
+
+Jobs = Annotated[
+    int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
+]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")]
+TrialThreads = Annotated[
+    int | None, setting("threads", "For each trial. Default: its share of the cores.")
+]

@@ -12,7 +12,7 @@ import metatgn
 from metatgn.config import Device, Updates
 from metatgn.studies.targets import NAMES, TARGETS
 
-from .options import BatchSize, Dim, setting
+from .options import BatchSize, Dim, Epochs, Jobs, Patience, Ray, TrialThreads, setting
 from .output import Force, Json, finish, note, progress_bars, table
 
 
@@ -27,10 +27,8 @@ def reproduce(
         str | None, typer.Option(metavar="A,B", help=f"Only these of {', '.join(NAMES)}.")
     ] = None,
     seeds: Annotated[int, typer.Option(help="Trials for each cell; the paper has 100.")] = 3,
-    jobs: Annotated[
-        int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
-    ] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
     train: Annotated[bool, typer.Option(help="Run missing trials, or show stored ones.")] = True,
     out: Annotated[Path | None, typer.Option(help="The folder. Default: a new one.")] = None,
     force: Force = False,
@@ -38,14 +36,14 @@ def reproduce(
     updates: Annotated[
         Updates | None, setting("updates", "Given, it is the rule of every row.", "Model")
     ] = None,
-    epochs: Annotated[int | None, setting("epochs", "The most for a trial.", "Schedule")] = None,
-    patience: Annotated[int | None, setting("patience", "As in train.", "Schedule")] = None,
+    epochs: Epochs = None,
+    patience: Patience = None,
     batch_size: BatchSize = None,
-    lr: Annotated[float | None, setting("lr", "As in train.", "Schedule")] = None,
-    device: Annotated[Device | None, setting("device", "Where trials run.")] = None,
-    threads: Annotated[
-        int | None, setting("threads", "For each trial. Default: its share of the cores.")
+    lr: Annotated[
+        float | None, typer.Option(help="Default: the preset's.", rich_help_panel="Schedule")
     ] = None,
+    device: Annotated[Device | None, setting("device", "Where trials run.")] = None,
+    threads: TrialThreads = None,
     as_json: Json = False,
 ) -> None:
     """Reproduce the paper's tables and figure, with paired seeds. Stored trials are reused."""

@@ -6,20 +6,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import metatgn
-from metatgn.config import Device, Preset, Updates
+from metatgn.config import HARD_NEGATIVES, Device, Preset, Updates
 
 from .evaluation import results_table
 from .options import (
     BatchSize,
     DatasetArgument,
     Dim,
+    Epochs,
+    History,
     Levels,
     Magnitudes,
+    Model,
     Out,
+    Patience,
     ProtocolOption,
     Seed,
+    Select,
     Strategies,
+    TestFrom,
     Threads,
+    ValFrom,
     setting,
 )
 from .output import Force, Json, finish, note, progress_bars, table
@@ -35,15 +42,11 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
     force: Force = False,
-    model: Annotated[
-        str | None, setting("model", "tgn, dyrep, jodie, tgat, ctdne or edgebank.", "Model")
-    ] = None,
+    model: Model = None,
     preset: Annotated[
         Preset | None, typer.Option(help="The paper's method and protocol. Flags override it.")
     ] = None,
-    history: Annotated[
-        bool | None, setting("history", "Counts and ages of each pair. Default: on.", "Model")
-    ] = None,
+    history: History = None,
     cell: Annotated[
         str | None, setting("cell", "gru, rnn or a plug-in. Default: the model's.", "Model")
     ] = None,
@@ -69,18 +72,24 @@ def train(
         bool | None, setting("cross_level", "Read the other end from the level above.", "Tower")
     ] = None,
     protocol: ProtocolOption = None,
-    val_from: Annotated[
-        str | None, setting("val_from", "When validation starts.", "Splits", metavar="TIME")
-    ] = None,
-    test_from: Annotated[
-        str | None, setting("test_from", "When testing starts, or none.", "Splits", metavar="TIME")
-    ] = None,
-    epochs: Annotated[int | None, setting("epochs", "The most epochs.", "Schedule")] = None,
-    patience: Annotated[
-        int | None, setting("patience", "Stop after this many epochs with no gain.", "Schedule")
-    ] = None,
+    val_from: ValFrom = None,
+    test_from: TestFrom = None,
+    select: Select = None,
+    epochs: Epochs = None,
+    patience: Patience = None,
     batch_size: BatchSize = None,
     lr: Annotated[float | None, setting("lr", "Adam's learning rate.", "Schedule")] = None,
+    average: Annotated[
+        bool | None, setting("average", "Keep a moving average of the weights.", "Schedule")
+    ] = None,
+    hard_negatives: Annotated[
+        float | None,
+        setting(
+            "hard_negatives",
+            f"The share from the source's past. Default: {HARD_NEGATIVES} with history features.",
+            "Schedule",
+        ),
+    ] = None,
     seed: Seed = None,
     device: Annotated[Device | None, setting("device", "auto takes a GPU if there is one.")] = None,
     threads: Threads = None,
@@ -103,18 +112,21 @@ def train(
 
 def _start(fit: "Fit", path: Path) -> None:
     config, task = fit.config, fit.task
-    tower = (
-        f"MeTA on {config.augmentation.levels} level(s)" if config.augment else "no augmentation"
-    )
+    tower = f"MeTA on {config.augmentation.levels} level(s)"
+    tower += " while it helps" if config.alternate else ""
     note(
-        f"Training {config.model} with {tower} on {task.dataset.name}: {len(task.training):,} "
-        f"events, {fit.model.backend} back end, into {path}"
+        f"Training {config.model} with {tower if config.augment else 'no augmentation'} on "
+        f"{task.dataset.name}: {len(task.training):,} events, {fit.model.backend} back end, into {path}"
     )
 
 
 def _epoch(entry: dict[str, float]) -> None:
-    line = "epoch {epoch:3}  loss {loss:.4f}  validation AP {val_ap:.4f}  {train_seconds:.1f} s"
-    note(line.format(**entry))
+    mrr = "  MRR {val_mrr:.4f}" * ("val_mrr" in entry)
+    line = "epoch {epoch:3}  loss {loss:.4f}  validation AP {val_ap:.4f}" + mrr
+    note(
+        f"{line.format(**entry)}  {entry['train_seconds']:.1f} s"
+        + "  MeTA" * bool(entry["augmented"])
+    )
 
 
 def augment(

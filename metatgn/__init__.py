@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from metatgn.run import evaluate as evaluate
     from metatgn.studies.reproduction import reproduce as reproduce
     from metatgn.studies.throughput import bench as bench
+    from metatgn.studies.tuning import tune as tune
     from metatgn.training import train as train
 
 # By default an OpenMP thread spins for milliseconds before it sleeps. If its partner has lost its
@@ -47,6 +48,7 @@ _EXPORTS = {
     "run": ["Run", "evaluate"],
     "studies.reproduction": ["reproduce"],
     "studies.throughput": ["bench"],
+    "studies.tuning": ["tune"],
     "training": ["train"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -17,7 +17,13 @@ Preset = Literal["paper"]
 
 TOWER_OPTIONS = ("levels", "magnitudes", "period", "strategies", "cross_level")
 PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {"protocol": "published", "history": False, "average": False, "lr": 1e-3}
+    "paper": {
+        "protocol": "published",
+        "history": False,
+        "alternate": False,
+        "average": False,
+        "lr": 1e-3,
+    }
 }
 """The tower's defaults are the paper's already."""
 
@@ -40,6 +46,24 @@ _RANGES = {
 def flag(name: str) -> str:
     """The command-line flag of an option."""
     return "--" + name.replace("_", "-")
+
+
+def command_line(options: dict[str, Any]) -> list[str]:
+    """The flags that say the same as these options. None says nothing."""
+    words = []
+    for name, value in options.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif value is not None:
+            items = value if isinstance(value, tuple | list) else [value]
+            words += [flag(name), ",".join(map(str, items))]
+    return words
+
+
+def spread(low: float, high: float, levels: int) -> tuple[float, ...]:
+    """Magnitudes from the first level's to the last's, evenly."""
+    step = (high - low) / max(levels - 1, 1)
+    return tuple(round(low + i * step, 9) for i in range(levels))
 
 
 @dataclass(frozen=True)
@@ -87,13 +111,15 @@ class Config:
     period: int | None = None
     strategies: tuple[str, ...] | None = None
     cross_level: bool | None = None
+    alternate: bool | None = None
+    """Whether validation says which epochs are augmented. None is yes, unless the tower is given."""
 
     protocol: Protocol = "strict"
     val_from: str | None = None
     test_from: str | None = None
 
-    epochs: int = 50
-    patience: int = 10
+    epochs: int = 40
+    patience: int = 6
     batch_size: int = 200
     lr: float = 2e-3
     average: bool = True
@@ -154,8 +180,7 @@ class Config:
             return PLAIN
         if levels := given.pop("levels", None):
             low, high = Augmentation.magnitudes
-            step = (high - low) / max(levels - 1, 1)
-            given.setdefault("magnitudes", tuple(round(low + i * step, 9) for i in range(levels)))
+            given.setdefault("magnitudes", spread(low, high, levels))
             if len(given["magnitudes"]) != levels:
                 raise InputError(
                     f"--levels is {levels}, but --magnitudes has {len(given['magnitudes'])} "

@@ -51,7 +51,8 @@ class Run:
     task: Task
     model: Model
     epochs: list[dict[str, float]]
-    """For each: `epoch`, `loss`, `val_ap`, `val_auc`, `train_seconds` and `val_seconds`."""
+    """For each: `epoch`, `augmented`, `loss`, `val_ap`, `val_auc`, `val_accuracy`, `train_seconds`
+    and `val_seconds`, and `val_mrr` if that selects."""
     best_epoch: int
     results: dict[str, Any] | None
     """What `train` measured at its end. None while the run is unfinished."""

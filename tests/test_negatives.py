@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 from streams import awkward, uniform
 
 from metatgn.data import Dataset
@@ -88,3 +89,12 @@ def test_baselines_count_strictly_earlier_events():
         assert np.array_equal(
             np.argsort(popularity[event], stable=True), np.argsort(counts, stable=True)
         )
+
+
+@pytest.mark.parametrize("levels", [1, 3, 1000])
+def test_ap_and_auc_are_scikit_learns_with_ties_or_without(levels):
+    rng = np.random.default_rng(levels)
+    truth = rng.random(300) < 0.3
+    scores = (levels * (rng.random(300) + 0.2 * truth) / 1.2).astype(int) / levels
+    expected = average_precision_score(truth, scores), roc_auc_score(truth, scores)
+    assert metrics.areas(truth, scores) == pytest.approx(expected)

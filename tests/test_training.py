@@ -77,6 +77,7 @@ def test_each_flag_changes_the_result():
         {"neighbors": 3},
         {"heads": 3},
         {"dropout": 0},
+        {"hard_negatives": 0},
         {"protocol": "published"},
     ]
     assert len({fitted(DATA, **options).log[0]["loss"] for options in variants}) == len(variants)
@@ -151,6 +152,7 @@ def test_early_stopping_tests_the_best_epoch():
         (["--model", "gpt"], "no model named 'gpt'"),
         (["--updates", "lazy"], "--updates"),
         (["--lr", "0"], "--lr"),
+        (["--hard-negatives", "1"], "--hard-negatives"),
         (["--lr", "1e30"], "NaN"),
         (["--val-from", "1e12"], "--val-from"),
         (

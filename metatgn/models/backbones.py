@@ -36,7 +36,14 @@ class Backbone:
         history = "history" in self.obeys and config.history is not False
         tower = asdict(config.augmentation) if augment else {}
         hard = HARD_NEGATIVES * history if config.hard_negatives is None else config.hard_negatives
-        settled = {"augment": augment, "history": history, "hard_negatives": hard}
+        left_open = all(getattr(config, name) is None for name in ("augment", *TOWER_OPTIONS))
+        alternate = augment and (left_open if config.alternate is None else config.alternate)
+        settled = {
+            "alternate": alternate,
+            "augment": augment,
+            "history": history,
+            "hard_negatives": hard,
+        }
         return replace(config, cell=config.cell or self.cell, **settled | tower)
 
 

@@ -26,7 +26,9 @@ def on_cluster(
 
         def submit(trial: Trial) -> Any:
             placed = task.options(**_resources(trial.config, nodes))
-            return placed.remote(shared[trial.data], trial.data, trial.config, trial.sources)
+            return placed.remote(
+                shared[trial.data], trial.data, trial.config, trial.sources, trial.floor
+            )
 
         waiting, running = iter(trials), dict[Any, Trial]()
         try:
@@ -43,9 +45,9 @@ def on_cluster(
                 ray.cancel(reference, force=True)
 
 
-def _run(dataset: Dataset, data: str, config: Config, sources: str) -> Outcome:
+def _run(dataset: Dataset, *rest: Any) -> Outcome:
     # Arrays in the object store are read-only, and torch takes only writable ones.
-    return Trial(deepcopy(dataset), data, config, sources).run(threads=1)
+    return Trial(deepcopy(dataset), *rest).run(threads=1)
 
 
 def _resources(config: Config, nodes: list[dict[str, float]]) -> dict[str, int]:

@@ -5,11 +5,10 @@ import secrets
 import shlex
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from metatgn.config import Config, flag
+from metatgn.config import Config, command_line
 from metatgn.data import Dataset
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
@@ -17,14 +16,13 @@ from metatgn.reporting.study_files import write_study
 from metatgn.storage import MANIFEST, home
 from metatgn.studies import summary
 from metatgn.studies.design import Design
-from metatgn.studies.runner import run_trials
+from metatgn.studies.runner import MAX_JOBS, check_count, run_trials
 from metatgn.studies.study import Study
 from metatgn.studies.targets import NAMES, TARGETS
 from metatgn.studies.trials import Outcome, code_version
 from metatgn.task import DatasetLike, dataset_or_default
 
 MAX_SEEDS = 1000
-MAX_JOBS = 10_000
 
 
 def reproduce(
@@ -107,8 +105,7 @@ def _outcomes(
 
 
 def _command(targets: list[str], **flags: Any) -> str:
-    given = ((flag(name), str(value)) for name, value in flags.items() if value is not None)
-    return shlex.join(["metatgn", "reproduce", *targets, *chain.from_iterable(given)])
+    return shlex.join(["metatgn", "reproduce", *targets, *command_line(flags)])
 
 
 def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
@@ -121,9 +118,8 @@ def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
 
 
 def _check(seeds: int, jobs: int | None, ray: str | None, config: Config) -> None:
-    for name, value, most in ("--seeds", seeds, MAX_SEEDS), ("--jobs", jobs, MAX_JOBS):
-        if value is not None and not (isinstance(value, int) and 1 <= value <= most):
-            raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    check_count("--seeds", seeds, MAX_SEEDS)
+    check_count("--jobs", jobs, MAX_JOBS)
     if config.device == "cuda" and ray is None:
         from metatgn.devices import choose_device
 

@@ -3,15 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 from metatgn.studies.cluster import on_cluster
 from metatgn.studies.processes import in_processes
 from metatgn.studies.trials import Outcome, Trial
 
+MAX_JOBS = 10_000
 _RETRIES = 2
 """How often a trial starts again after its worker died. A trial's own error is not retried."""
 # Rough costs of an epoch, against TGN on one level. They decide only the order of trials.
 _COSTS = {"edgebank": 0, "ctdne": 0.5, "jodie": 0.5, "tgat": 5}
+
+
+def check_count(name: str, value: int | None, most: int) -> None:
+    if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
 
 
 def run_trials(

@@ -7,6 +7,7 @@ import time
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib import metadata
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,7 @@ class Outcome:
     seconds: float = 0.0
     error: str | None = None
     head_error: str | None = None
+    pruned: bool = False
 
     @classmethod
     def failure(cls, error: BaseException) -> "Outcome":
@@ -69,6 +71,9 @@ class Trial:
     """The dataset's `fingerprint`."""
     config: Config
     sources: str = field(default_factory=lambda: code_version()["sources"])
+    floor: tuple[float, ...] | None = None
+    """If given, the trial is not tested, and is pruned once its best so far on validation is below
+    the epoch's floor."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -76,7 +81,7 @@ class Trial:
         ignored = {"threads", "levels", *(entry.name for entry in fields(Augmentation))}
         options = {k: v for k, v in asdict(self.config).items() if k not in ignored}
         options |= asdict(self.config.augmentation)
-        return {"config": options, "data": self.data, "code": code_version()}
+        return {"config": options, "floor": self.floor, "data": self.data, "code": code_version()}
 
     @cached_property
     def key(self) -> str:
@@ -101,6 +106,8 @@ class Trial:
             return Outcome(error="The worker has another version of metatgn. Install the same one.")
         try:
             config = replace(self.config, threads=self.config.threads or threads)
+            if self.floor is not None:
+                return _validate(self.dataset, config, self.floor, progress)
             return _measure(self.dataset, config, progress)
         except Exception as error:
             return Outcome.failure(error)
@@ -124,6 +131,20 @@ def fingerprint(dataset: Dataset) -> str:
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
             digest.update(np.ascontiguousarray(array).ravel().data)
     return digest.hexdigest()[:32]
+
+
+def _validate(
+    dataset: Dataset, config: Config, floor: tuple[float, ...], progress: Progress
+) -> Outcome:
+    from metatgn.task import Task
+    from metatgn.training.fitting import Fit, torch_threads
+
+    with torch_threads(config.threads):
+        fit = Fit(config, Task.make(dataset, config))
+        for _, least in zip(fit.epochs(progress), chain(floor, repeat(0)), strict=False):
+            if fit.best_value < least and not fit.done:
+                return Outcome(epochs=fit.log, pruned=True)
+    return Outcome(epochs=fit.log)
 
 
 def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:

@@ -1,7 +1,8 @@
 """Epochs with validation and early stopping, and the checkpoint that lets them go on later."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from operator import itemgetter
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from metatgn.augmentation import STRATEGIES
-from metatgn.config import Config
+from metatgn.config import PLAIN, Config
 from metatgn.devices import choose_device
 from metatgn.evaluation import Exam, metrics
 from metatgn.models import MODELS, build_model
@@ -32,6 +33,21 @@ def torch_threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def is_augmented(config: Config, validation: Sequence[float]) -> bool:
+    """Whether the epoch that follows these results is augmented.
+
+    An alternating run changes sides whenever half its patience has brought no gain. It starts with
+    MeTA, unless it lacks history features: then the order of events must be learnt first.
+    """
+    if not config.alternate:
+        return bool(config.augment)
+    augmented, best, waited = bool(config.history), -math.inf, 0
+    for value in validation:
+        best, waited = max(best, value), 0 if value > best else waited + 1
+        augmented ^= waited == (config.patience + 1) // 2
+    return augmented
+
+
 class Fit:
     """A model in training. Iterate `epochs()`, then `finish()` puts the best weights back."""
 
@@ -44,13 +60,17 @@ class Fit:
         self.log: list[dict[str, float]] = []
         self.best_weights = self.model.state_dict()
         self._validation = Exam.of(task, config.protocol, "val")
+        self._metric = f"val_{config.select}"
         self._trainer = Trainer(self.model, task) if [*self.model.parameters()] else None
 
     @property
     def best_epoch(self) -> int:
         """The first epoch that did best on validation, or 0 before any."""
-        key = itemgetter(f"val_{self.config.select}")
-        return int(max(self.log, key=key)["epoch"]) if self.log else 0
+        return int(max(self.log, key=itemgetter(self._metric))["epoch"]) if self.log else 0
+
+    @property
+    def best_value(self) -> float:
+        return self.log[self.best_epoch - 1][self._metric]
 
     @property
     def done(self) -> bool:
@@ -66,7 +86,9 @@ class Fit:
             epoch, started = len(self.log) + 1, time.perf_counter()
             if epoch == 1:
                 self.model.embedding.pretrain(self.task, config.seed)
-            entry = {"epoch": epoch, "loss": self._trainer.epoch(epoch, progress)}
+            augmented = is_augmented(config, [past[self._metric] for past in self.log])
+            loss = self._trainer.epoch(epoch, progress, None if augmented else PLAIN)
+            entry = {"epoch": epoch, "augmented": augmented, "loss": loss}
             trained = time.perf_counter()
             with self._trainer.optimizer.averaged() if config.average else nullcontext():
                 entry |= self._validate(progress)

@@ -17,7 +17,7 @@ from metatgn.training.fitting import Fit
 CHECKPOINT = "checkpoint.safetensors"
 
 _SHAPE = ("model", "cell", "dim", "heads", "history")
-_INHERITED = ("neighbors", "dropout", "updates", "batch_size")
+_INHERITED = ("neighbors", "dropout", "updates", "batch_size", "hard_negatives")
 _FREE_ON_RESUME = ("epochs", "patience", "device", "threads")
 
 
@@ -28,7 +28,7 @@ def from_nothing(dataset: Dataset, options: dict[str, Any]) -> Fit:
 
 def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run) -> Fit:
     """The weights come with the shape and the feature encodings that give them their meaning."""
-    tower = ("augment", *TOWER_OPTIONS)
+    tower = ("augment", "alternate", *TOWER_OPTIONS)
     inherited = (*_SHAPE, *_INHERITED, *(() if options.keys() & tower else tower))
     config = Config.of(**{name: getattr(earlier.config, name) for name in inherited} | options)
     _check_unchanged(earlier.config, config, _SHAPE, "--init")

@@ -1,0 +1,60 @@
+"""Streams of many blocks, with the blocks made small."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from streams import SMALL, awkward, clean_feed, communities, fitted, uniform
+
+import metatgn
+from metatgn.augmentation import augmented_feed
+from metatgn.evaluation import evaluate_model
+
+DATA = communities(1000)
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    def to(block):
+        monkeypatch.setattr("metatgn.feed.BLOCK", block)
+        monkeypatch.setattr("metatgn.memory.replay.BLOCK", block)
+        monkeypatch.setattr("metatgn.memory.replay.MAX_COPIES", 16)
+
+    return to
+
+
+def test_blocks_cover_a_feed_and_split_no_tie(shrink):
+    shrink(7)
+    feed, _ = clean_feed(awkward(200))
+    pieces = [feed[block] for block in feed.blocks()]
+    assert np.array_equal(np.concatenate([piece.event for piece in pieces]), feed.event)
+    assert sum(len(set(piece.release)) for piece in pieces) == len(set(feed.release))
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "dyrep"}, {"updates": "batched"}], ids=str)
+def test_scores_do_not_depend_on_the_size_of_blocks(shrink, options):
+    run = metatgn.train(DATA, **SMALL, **options)
+
+    def scores():
+        past = metatgn.recommend(run.path, 0, at=DATA.time[600]).to_pandas().score
+        return np.concatenate([metatgn.evaluate(run.path).scores["model"].positive, past])
+
+    expected = scores()
+    shrink(13)
+    assert_allclose(scores(), expected, atol=1e-6)
+
+
+def test_training_block_by_block_sees_no_future(shrink):
+    shrink(300)
+    fit = fitted(uniform(6000, 50, 100, repeat=2), epochs=2, lr=0.01)
+    assert fit.log[-1]["loss"] > 1.37
+    assert evaluate_model(fit.model, fit.task).test["auc"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_augment_writes_what_each_block_is_fed(shrink):
+    shrink(100)
+    written = metatgn.augment(DATA)
+    clean = written.task.feed(written.task.training)
+    feeds = [augmented_feed(clean[block], metatgn.Augmentation()) for block in clean.blocks()]
+    for number, level in enumerate(written.levels):
+        fed = np.concatenate([feed.event[feed.level == number] for feed in feeds])
+        assert np.array_equal(np.sort(level.copies.original), np.sort(fed))

@@ -1,0 +1,110 @@
+"""The optimiser, the negatives that it learns from, and what a run chooses on validation."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from streams import SMALL, awkward, communities, fitted
+from torch.testing import assert_close
+
+import metatgn
+from metatgn.config import Config
+from metatgn.data import Dataset
+from metatgn.evaluation import evaluate_model
+from metatgn.evaluation.negatives import NONE
+from metatgn.models import MODELS
+from metatgn.training.examples import RECENT, ExampleSource
+from metatgn.training.fitting import is_augmented
+from metatgn.training.optimizer import Adam
+
+DATA = communities(1000)
+
+
+def test_adam_is_torchs_and_lends_out_its_average():
+    start = torch.randn(5, 3)
+    own, theirs = (start.clone().requires_grad_() for _ in range(2))
+    adam, reference = Adam([own], 0.1, 1e-8), torch.optim.Adam([theirs], 0.1)
+    for _ in range(4):
+        gradient = torch.randn(3, 5).T
+        adam.step([gradient])
+        theirs.grad = gradient.contiguous()
+        reference.step()
+    adam.average(0.25)
+    with adam.averaged():
+        assert_close(own, start.lerp(theirs, 0.25))
+    assert_close(own, theirs)
+
+
+def source(data, **options):
+    config = Config(hard_negatives=0.5, **options)
+    return ExampleSource(data, np.arange(len(data)), np.unique(data.dst), config)
+
+
+def test_negatives_are_drawn_as_often_as_their_excess_says():
+    data = awkward(40, nodes=5)
+    draws = [*map(source(data, protocol="published").draw, range(1500))]
+    drawn, excess = np.stack([d.nodes[:, 2] for d in draws]), np.stack([d.excess for d in draws])
+    for event in range(40):
+        past = data.dst[(data.src == data.src[event]) & (data.time < data.time[event])][-RECENT:]
+        chance = 0.1 + 0.5 * np.bincount(past, minlength=5) / len(past) if len(past) else [0.2] * 5
+        assert_allclose(np.bincount(drawn[:, event]) / 1500, chance, atol=0.05)
+        pairs = np.column_stack([np.full(1500, data.dst[event]), drawn[:, event]])
+        assert_allclose(np.exp(excess[:, event]) / 5, np.take(chance, pairs))
+
+
+def test_under_the_strict_protocol_no_hard_negative_is_a_true_event():
+    data = awkward(300)
+    negatives = source(data).draw(1).nodes[:, 2]
+    true = set(zip(data.src, data.dst, data.time, strict=True))
+    assert not true & set(zip(data.src, negatives, data.time, strict=True))
+    assert 0 < np.mean(negatives == NONE) < 0.4
+
+
+def test_hard_negatives_leave_the_probabilities_calibrated():
+    rng, time = np.random.default_rng(0), np.arange(6000)
+    src = rng.integers(0, 40, 6000)
+    dst = 40 + np.where(rng.random(6000) < 0.7, src + rng.integers(0, 3, 6000), time % 43)
+    fit = fitted(Dataset.from_arrays(src, dst, time), epochs=4, lr=0.01, hard_negatives=0.8)
+    scores = evaluate_model(fit.model, fit.task).scores["model"]
+    both, true = np.concatenate([scores.positive, scores.negative]), 2 * len(scores.positive)
+    for side in both > 0.5, both <= 0.5:
+        share = side[: true // 2].sum() / side.sum()
+        assert both[side].mean() == pytest.approx(share, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "MMMM....MM"),
+        ({"history": False}, "....MMMM.."),
+        ({"levels": 2}, "MMMMMMMMMM"),
+        ({"augment": True, "history": False}, "MMMMMMMMMM"),
+        ({"preset": "paper"}, "MMMMMMMMMM"),
+        ({"augment": False}, ".........."),
+    ],
+    ids=str,
+)
+def test_a_run_changes_sides_when_validation_stalls_unless_its_tower_was_given(options, expected):
+    config = MODELS["tgn"].settle(Config.of(patience=4, **options))
+    values = [0.5, 0.6, 0.6, 0.5, 0.6, 0.7, 0.6, 0.6, 0.6]
+    assert "".join(".M"[is_augmented(config, values[:i])] for i in range(10)) == expected
+
+
+def test_a_run_that_changes_sides_logs_them_and_resumes_to_the_same_weights(tmp_path):
+    options = SMALL | {"patience": 4, "lr": 0.05, "history": False}
+    whole = metatgn.train(DATA, **options | {"epochs": 12})
+    change = [entry["augmented"] for entry in whole.epochs].index(True)
+    plain = metatgn.train(DATA, **options | {"epochs": change + 1}, augment=False)
+    same = [a["loss"] == b["loss"] for a, b in zip(whole.epochs, plain.epochs, strict=False)]
+    assert same == [True] * change + [False]
+
+    metatgn.train(DATA, out=tmp_path / "run", **options | {"epochs": change})
+    resumed = metatgn.train(out=tmp_path / "run", resume=True, epochs=12)
+    assert [entry["loss"] for entry in resumed.epochs] == [entry["loss"] for entry in whole.epochs]
+
+
+def test_select_mrr_keeps_the_epoch_that_ranks_best():
+    run = metatgn.train(DATA, **SMALL | {"epochs": 6, "lr": 0.03}, select="mrr")
+    mrr = [entry["val_mrr"] for entry in run.epochs]
+    assert run.best_epoch == 1 + np.argmax(mrr)
+    assert metatgn.evaluate(run.path, split="val", candidates=200).test["mrr"] == max(mrr)
