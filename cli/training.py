@@ -116,7 +116,8 @@ def _start(fit: "Fit", path: Path) -> None:
     tower += " while it helps" if config.alternate else ""
     note(
         f"Training {config.model} with {tower if config.augment else 'no augmentation'} on "
-        f"{task.dataset.name}: {len(task.training):,} events, {fit.model.backend} back end, into {path}"
+        f"{task.dataset.name}: {len(task.training):,} events, {fit.model.backend} back end, "
+        f"into {path}"
     )
 
 

@@ -112,14 +112,14 @@ class Config:
     strategies: tuple[str, ...] | None = None
     cross_level: bool | None = None
     alternate: bool | None = None
-    """Whether validation says which epochs are augmented. None is yes, unless the tower is given."""
+    """Whether validation says which epochs are augmented. None is yes, but for a given tower."""
 
     protocol: Protocol = "strict"
     val_from: str | None = None
     test_from: str | None = None
 
     epochs: int = 40
-    patience: int = 6
+    patience: int = 8
     batch_size: int = 200
     lr: float = 2e-3
     average: bool = True
