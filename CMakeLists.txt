@@ -29,18 +29,19 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wall>)
 
 pybind11_add_module(_core
   csrc/binding/module.cpp csrc/binding/planner.cpp csrc/binding/kernels.cpp
-  csrc/plan/planner.cpp csrc/plan/draft.cpp csrc/plan/history.cpp)
+  csrc/plan/planner.cpp csrc/plan/draft.cpp csrc/plan/history.cpp csrc/cpu/team.cpp)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
+endif()
 
 # One build of the CPU kernels for an instruction set; the module picks among them at run time.
 function(add_cpu_kernels isa)
   add_library(${isa} OBJECT
     csrc/cpu/backend.cpp csrc/cpu/encoding.cpp csrc/cpu/tower.cpp csrc/cpu/attention.cpp
-    csrc/cpu/gradients.cpp csrc/cpu/layer.cpp csrc/cpu/decoder.cpp csrc/cpu/summary.cpp)
+    csrc/cpu/gradients.cpp csrc/cpu/layer.cpp csrc/cpu/decoder.cpp csrc/cpu/summary.cpp
+    csrc/cpu/moving.cpp)
   target_compile_definitions(${isa} PRIVATE METATGN_ISA=${isa})
-  target_compile_options(${isa} PRIVATE -ffp-contract=fast ${ARGN})
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(${isa} PUBLIC OpenMP::OpenMP_CXX)
-  endif()
+  target_compile_options(${isa} PRIVATE -ffp-contract=fast -fopenmp-simd ${ARGN})
   target_link_libraries(_core PRIVATE ${isa})
 endfunction()
 

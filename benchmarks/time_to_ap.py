@@ -4,11 +4,8 @@ import argparse
 import time
 from pathlib import Path
 
-# Before metatgn, so that PyG keeps the default spinning of OpenMP threads, which suits it best.
-import torch
-
-# isort: split
 import streams
+import torch
 from pyg_tgn import PyGTrainer
 
 from metatgn import Config

@@ -7,11 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-# Before metatgn, so that PyG keeps the default spinning of OpenMP threads, which suits it best.
-import torch
-
-# isort: split
 import streams
+import torch
 from pyg_tgn import PyGTrainer
 
 from metatgn import Config

@@ -41,6 +41,13 @@ struct Encoding {
   Matrix<float> encoded;           // out [n, times]
 };
 
+// to[to_rows[i]] = from[from_rows[i]], or to[i] if there are no `to_rows`.
+struct Move {
+  Matrix<const float> from;
+  Span<const int32_t> from_rows, to_rows;
+  Matrix<float> to;
+};
+
 enum class CellKind { kGru, kRnn };
 
 // The parts of the updates' messages that depend on no state. The CPU kernels take the products
@@ -238,6 +245,7 @@ struct Backend {
   void (*attention_forward)(const AttentionForward&, Launch);
   void (*attention_backward)(const AttentionBackward&, Launch);
   // On the CPU only.
+  void (*move_rows)(const Move&, Launch) = nullptr;
   void (*layer_forward)(const LayerForward&, Launch) = nullptr;
   void (*layer_backward)(const LayerBackward&, Launch) = nullptr;
   void (*decoder_forward)(const DecoderForward&, Launch) = nullptr;

@@ -4,7 +4,6 @@ Each command of the command line is a function here, under the same name. docs/p
 guide. Names are imported on first use, so that importing the package does not import torch.
 """
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,11 +30,6 @@ if TYPE_CHECKING:
     from metatgn.studies.throughput import bench as bench
     from metatgn.studies.tuning import tune as tune
     from metatgn.training import train as train
-
-# By default an OpenMP thread spins for milliseconds before it sleeps. If its partner has lost its
-# core to another program, every barrier takes that long. OpenMP reads this when torch is imported.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _EXPORTS = {
     "augmentation.export": ["augment"],

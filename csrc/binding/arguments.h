@@ -25,6 +25,8 @@ class Arguments {
 
   bool on_gpu() const { return on_gpu_; }
 
+  bool has(const char* name) const { return given_.contains(name); }
+
   Launch launch() const {
     if (on_gpu_) return {0, device_, scalar<uintptr_t>("stream")};
     return {std::clamp(scalar<int>("threads"), 1, 256), 0, 0};

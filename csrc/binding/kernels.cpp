@@ -33,6 +33,16 @@ Encoding read_encoding(const Arguments& in) {
   return args;
 }
 
+Move read_move(const Arguments& in) {
+  Move args{};
+  args.from = in.matrix<const float>("source");
+  args.from_rows = in.indices("source_rows", kAny, 0, args.from.rows);
+  const bool scatters = in.has("target_rows");
+  args.to = in.matrix<float>("target", scatters ? kAny : args.from_rows.size, args.from.cols);
+  if (scatters) args.to_rows = in.indices("target_rows", args.from_rows.size, 0, args.to.rows);
+  return args;
+}
+
 ReaderLists read_readers(const Arguments& in, const std::string& of, int64_t rows,
                          int64_t positions) {
   ReaderLists readers{};
@@ -299,6 +309,7 @@ void bind(py::module_& module, const char* name, Read read, Kernel Backend::* ke
 
 void bind_kernels(py::module_& module) {
   bind(module, "encode", read_encoding, &Backend::encode);
+  bind(module, "move_rows", read_move, &Backend::move_rows);
   bind(module, "tower_forward", read_tower_forward, &Backend::tower_forward);
   bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);
   bind(module, "attention_forward", read_attention_forward, &Backend::attention_forward);

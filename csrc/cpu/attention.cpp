@@ -7,23 +7,20 @@ inline namespace METATGN_ISA {
 constexpr int64_t kFewQueries = 16;
 
 void attention_forward(const AttentionForward& args, Launch launch) {
-#pragma omp parallel num_threads(launch.threads) if (args.queries() > kFewQueries)
-  {
+  team::run(args.queries() > kFewQueries ? launch.threads : 1, [&] {
     Neighborhood neighborhood(args);
-#pragma omp for schedule(static)
-    for (int64_t query = 0; query < args.queries(); ++query) attend(args, query, neighborhood);
-  }
+    team::own_part(0, args.queries(), 1,
+                   [&](int64_t query, int64_t) { attend(args, query, neighborhood); });
+  });
 }
 
 void attention_backward(const AttentionBackward& args, Launch launch) {
-#pragma omp parallel num_threads(launch.threads) if (args.queries() > kFewQueries)
-  {
+  team::run(args.queries() > kFewQueries ? launch.threads : 1, [&] {
     Neighborhood neighborhood(args);
-#pragma omp for schedule(static)
-    for (int64_t query = 0; query < args.queries(); ++query)
-      differentiate(args, query, neighborhood);
+    team::share(0, args.queries(), 1,
+                [&](int64_t query, int64_t) { differentiate(args, query, neighborhood); });
     gather_state_gradients(args);
-  }
+  });
 }
 
 }  // namespace METATGN_ISA

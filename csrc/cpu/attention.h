@@ -78,9 +78,19 @@ class Neighborhood {
     const int32_t* rows = args_.neighbor_rows[query];
     for (count_ = 0; count_ < args_.neighbors() && rows[count_] >= 0; ++count_) {
       float* to = rows_[count_];
-      copy(args_.states[rows[count_]], dim, to);
-      if (features) copy(args_.features[args_.neighbor_events[query][count_]], features, to + dim);
+      copy_row(args_.states[rows[count_]], dim, to);
+      if (features)
+        copy_row(args_.features[args_.neighbor_events[query][count_]], features, to + dim);
       encoder_(args_.neighbor_ages[query][count_], to + dim + features);
+    }
+  }
+
+  // Starts to load what `gather` will read, which is scattered and seldom in this core's cache.
+  void expect(int64_t query) const {
+    const int32_t* rows = args_.neighbor_rows[query];
+    for (int64_t k = 0; k < args_.neighbors() && rows[k] >= 0; ++k) {
+      prefetch(args_.states[rows[k]], args_.states.cols);
+      prefetch(args_.features[args_.neighbor_events[query][k]], args_.features.cols);
     }
   }
 
@@ -113,13 +123,9 @@ class Neighborhood {
  private:
   static constexpr int kChains = 4;  // independent sums, to hide the latency of a multiply-add
 
-  static void copy(const float* from, int64_t size, float* to) {
-    std::memcpy(to, from, size * sizeof(float));
-  }
-
   // products[k] = neighbour k . vector
   METATGN_APART void dot(const float* vector, float* products) {
-    copy(vector, args_.width(), rows_[args_.neighbors()]);
+    copy_row(vector, args_.width(), rows_[args_.neighbors()]);
     const Vec* operand = rows_.vectors(args_.neighbors());
     for (int64_t k = 0, step = rows_.step(); k < count_; ++k) {
       const Vec* neighbor = rows_.vectors(k);
@@ -188,10 +194,13 @@ inline void gather_state_gradient(const AttentionBackward& args, int64_t row) {
   }
 }
 
-// For all threads of a parallel region. Rows with readers cluster, so threads take turns.
+// Rows with readers cluster, so the threads of a team take turns.
+inline bool owns_state(int64_t row) { return row / 64 % team::size() == team::rank(); }
+
 inline void gather_state_gradients(const AttentionBackward& args) {
-#pragma omp for schedule(static, 64)
-  for (int64_t row = 0; row < args.states.rows; ++row) gather_state_gradient(args, row);
+  for (int64_t row = 0; row < args.states.rows; ++row) {
+    if (owns_state(row)) gather_state_gradient(args, row);
+  }
 }
 
 // All heads of one query.

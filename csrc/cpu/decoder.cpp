@@ -19,12 +19,11 @@ float dot(const float* a, const float* b, int64_t size) {
 void decoder_forward(const DecoderForward& args, Launch launch) {
   const auto& weights = args.weights;
   launch = fitted(launch, args.pairs(), kChunk);
-#pragma omp parallel num_threads(launch.threads)
-  {
+  team::run(launch.threads, [&] {
     const Product source(weights.source, true), candidate(weights.candidate, true);
     const Product history(weights.history, true), summary(weights.summary, true);
     const Rows halves(kChunk, args.dim());
-    share(0, args.pairs(), kChunk, launch, [&](int64_t first, int64_t count) {
+    team::share(0, args.pairs(), kChunk, [&](int64_t first, int64_t count) {
       const int64_t earliest = args.prediction(first);
       const auto hidden = from(args.hidden, first);
       source.set(
@@ -32,7 +31,7 @@ void decoder_forward(const DecoderForward& args, Launch launch) {
           [&](int64_t i) { return args.embeddings[(earliest + i) * args.nodes]; }, from(halves, 0),
           weights.source_bias.data);
       for (int64_t i = 0; i < count; ++i)
-        std::copy_n(halves[args.prediction(first + i) - earliest], args.dim(), hidden(i));
+        copy_row(halves[args.prediction(first + i) - earliest], args.dim(), hidden(i));
       candidate.add(
           count, [&](int64_t i) { return args.embeddings[args.candidate_row(first + i)]; }, hidden);
       if (args.summary.cols) {
@@ -47,7 +46,7 @@ void decoder_forward(const DecoderForward& args, Launch launch) {
             dot(hidden(i), weights.output.data, args.dim()) + weights.output_bias[0];
       }
     });
-  }
+  });
 }
 
 void decoder_backward(const DecoderBackward& args, Launch launch) {
@@ -58,14 +57,13 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
   Gradient d_history(launch, d.history, d.history_bias), d_summary(launch, d.summary);
   Gradient d_output(launch, d.output, d.output_bias);
   const int64_t each = args.nodes - 1, most = blocks(2 * kChunk, each);
-#pragma omp parallel num_threads(launch.threads)
-  {
+  team::run(launch.threads, [&] {
     const Product source(weights.source), candidate(weights.candidate);
     const Product summary(weights.summary), output(weights.output);
     const Rows hidden_rows(most * each, args.dim()), summary_rows(most * each, args.summary.cols);
     const Rows d_halves(most, args.dim());
 
-    share(0, args.predictions(), most, launch, [&](int64_t earliest, int64_t predictions) {
+    team::share(0, args.predictions(), most, [&](int64_t earliest, int64_t predictions) {
       const int64_t first = earliest * each, count = predictions * each;
       const Matrix<const float> d_logits{&args.d_logits[first], count, 1, 1};
       const auto d_hidden = hidden_rows.part(0, count), d_units = summary_rows.part(0, count);
@@ -93,7 +91,7 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
     });
     for (const Gradient* sum : {&d_source, &d_candidate, &d_history, &d_summary, &d_output})
       sum->write();
-  }
+  });
 }
 
 }  // namespace METATGN_ISA

@@ -1,17 +1,11 @@
 #include "cpu/gradients.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#else
-#define omp_get_thread_num() 0
-#endif
-
 namespace metatgn {
 inline namespace METATGN_ISA {
 
 void Gradient::add_block(Matrix<const float> d_out, const float* const* input) {
   const int64_t units = d_weight_.rows, panels = Columns::panels(d_weight_.cols);
-  std::optional<Part>& part = parts_[omp_get_thread_num()];
+  std::optional<Part>& part = parts_[team::rank()];
   const bool fresh = !part;
   if (fresh) part = Part{Rows(panels * units, kPanelCols), std::vector<float>(d_bias_.size)};
   for (int64_t i = 0; d_bias_.size && i < d_out.rows; ++i)
@@ -31,10 +25,9 @@ void Gradient::add_block(Matrix<const float> d_out, const float* const* input) {
 }
 
 void Gradient::write() const {
-  const int64_t units = d_weight_.rows, threads = parts_.size(), each = blocks(units, threads);
-#pragma omp for schedule(static, 1) nowait
-  for (int64_t first = 0; first < units; first += std::max<int64_t>(each, 1)) {
-    const int64_t end = std::min(first + each, units);
+  const int64_t units = d_weight_.rows;
+  team::own_part(0, units, units, [&](int64_t first, int64_t count) {
+    const int64_t end = first + count;
     for (int64_t panel = 0; panel < Columns::panels(d_weight_.cols); ++panel) {
       const Columns own(d_weight_.cols, panel);
       for (int64_t unit = first; unit < end; ++unit) {
@@ -51,7 +44,7 @@ void Gradient::write() const {
       d_bias_[unit] = 0;
       for (const auto& part : parts_) d_bias_[unit] += part ? part->bias[unit] : 0;
     }
-  }
+  });
 }
 
 }  // namespace METATGN_ISA

@@ -28,7 +28,7 @@ class Gradient {
     }
   }
 
-  // For all threads of a parallel region, once all have added their rows.
+  // For all threads of a team, once all have added their rows.
   void write() const;
 
  private:

@@ -19,17 +19,14 @@ void scale_rows(Matrix<float> rows, float factor) {
 }
 
 // A state's gradient as a neighbour, then as the own state of any queries.
-void sum_state_gradients(const LayerBackward& args, const Rows& d_own, Launch launch) {
+void sum_state_gradients(const LayerBackward& args, const Rows& d_own) {
   const AttentionBackward& attention = args.attention;
   gather_state_gradients(attention);
-  const int64_t rows = attention.states.rows;
-  share(attention.constant_rows, rows, rows, launch, [&](int64_t first, int64_t count) {
-    for (int64_t query = 0; query < attention.queries(); ++query) {
-      const int32_t row = args.own_rows[query];
-      if (row >= first && row < first + count)
-        add_row(d_own[query], d_own.cols, attention.d_states[row]);
-    }
-  });
+  for (int64_t query = 0; query < attention.queries(); ++query) {
+    const int32_t row = args.own_rows[query];
+    if (row >= attention.constant_rows && owns_state(row))
+      add_row(d_own[query], d_own.cols, attention.d_states[row]);
+  }
 }
 
 }  // namespace
@@ -39,8 +36,7 @@ void layer_forward(const LayerForward& args, Launch launch) {
   const auto& weights = args.weights;
   const int64_t dim = attention.states.cols, queries = attention.queries();
   launch = fitted(launch, queries, kChunk);
-#pragma omp parallel num_threads(launch.threads)
-  {
+  team::run(launch.threads, [&] {
     Neighborhood neighborhood(attention);
     const auto heads = Head::pack(weights.key, weights.value, attention.heads);
     const Product query(weights.query, true), output(weights.output, true);
@@ -50,7 +46,7 @@ void layer_forward(const LayerForward& args, Launch launch) {
     // First the pushed query, then the context.
     const auto wide = [&](const Head& head) { return from(wide_rows, head.number * kChunk); };
 
-    share(0, queries, kChunk, launch, [&](int64_t first, int64_t count) {
+    team::share(0, queries, kChunk, [&](int64_t first, int64_t count) {
       const auto own = [&](int64_t i) { return attention.states[args.own_rows[first + i]]; };
       query.set(count, own, from(args.queries, first), weights.query_bias.data);
       scale_rows(args.queries.part(first, count), args.scale);
@@ -58,9 +54,10 @@ void layer_forward(const LayerForward& args, Launch launch) {
         head.widen.set(count, from(args.queries, first, head.first_unit), wide(head));
       for (int64_t i = 0; i < count; ++i) {
         neighborhood.gather(first + i);
+        if (i + 1 < count) neighborhood.expect(first + i + 1);
         for (const Head& head : heads) {
           const int64_t row = head.number * queries + first + i;
-          std::copy_n(wide(head)(i), dim, args.pushed[row]);
+          copy_row(wide(head)(i), dim, args.pushed[row]);
           neighborhood.attend(row, wide(head)(i), wide(head)(i));
         }
       }
@@ -72,7 +69,7 @@ void layer_forward(const LayerForward& args, Launch launch) {
       output.set(count, from(args.hidden, first), from(args.embeddings, first),
                  weights.output_bias.data);
     });
-  }
+  });
 }
 
 void layer_backward(const LayerBackward& args, Launch launch) {
@@ -86,8 +83,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
   Gradient d_merge_own(launch, d.merge.columns(units, dim));
   HeadGradients d_key(launch, d.key, attention.heads), d_value(launch, d.value, attention.heads);
   const Rows d_own(queries, dim);
-#pragma omp parallel num_threads(launch.threads)
-  {
+  team::run(launch.threads, [&] {
     Neighborhood neighborhood(attention);
     const auto heads = Head::pack(weights.value, weights.key, attention.heads);
     const Product query(weights.query), output(weights.output);
@@ -103,7 +99,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
       return from(wide_rows, (2 * head.number + 1) * kChunk);
     };
 
-    share(0, queries, kChunk, launch, [&](int64_t first, int64_t count) {
+    team::share(0, queries, kChunk, [&](int64_t first, int64_t count) {
       const auto own = [&](int64_t i) { return attention.states[args.own_rows[first + i]]; };
       const auto d_hidden = hidden_rows.part(0, count);
       const auto d_units = unit_rows.part(0, count);  // first of the summaries, then of the queries
@@ -119,10 +115,11 @@ void layer_backward(const LayerBackward& args, Launch launch) {
         head.widen.set(count, from(d_units, 0, head.first_unit), d_wide(head));
       for (int64_t i = 0; i < count; ++i) {
         neighborhood.gather(first + i);
+        if (i + 1 < count) neighborhood.expect(first + i + 1);
         for (const Head& head : heads) {
           const int64_t row = head.number * queries + first + i;
           float* d_row = d_wide(head)(i);
-          std::copy_n(d_row, dim, args.d_context[row]);
+          copy_row(d_row, dim, args.d_context[row]);
           neighborhood.recall(row, context(head)(i));
           neighborhood.differentiate(row, d_row, attention.d_scores[row], d_row);
         }
@@ -138,8 +135,8 @@ void layer_backward(const LayerBackward& args, Launch launch) {
     });
     for (const Gradient* sum : {&d_query, &d_output, &d_merge_summary, &d_merge_own}) sum->write();
     d_key.write(), d_value.write();
-    sum_state_gradients(args, d_own, launch);
-  }
+    sum_state_gradients(args, d_own);
+  });
 }
 
 }  // namespace METATGN_ISA

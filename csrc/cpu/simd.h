@@ -76,6 +76,11 @@ inline void prefetch(const float* row, int64_t size) {
   for (int64_t i = 0; i < size; i += 64 / sizeof(float)) __builtin_prefetch(row + i);
 }
 
+// Rows are too short for a call of memcpy to pay.
+inline void copy_row(const float* from, int64_t size, float* to) {
+  for (int64_t i = 0; i < size; i += kLanes) store(to + i, load(from + i, size - i), size - i);
+}
+
 // to[k * step + i] = from[i][k], for each k below `size`.
 inline void transpose_four(const float* const (&from)[4], int64_t size, float* to, int64_t step) {
   using Four = float __attribute__((vector_size(16), aligned(4), may_alias));

@@ -11,9 +11,8 @@ template <class Cell>
 void forward(const SummaryForward& args, Launch launch) {
   const auto& tower = args.tower;
   const Rows event_gates = CellForward<Cell>::event_gates(tower);
-#pragma omp parallel num_threads(launch.threads) if (tower.order.size > kFewUpdates)
-  {
-    const CellForward<Cell> cell(tower, event_gates, launch);
+  team::run(tower.order.size > kFewUpdates ? launch.threads : 1, [&] {
+    const CellForward<Cell> cell(tower, event_gates);
     const Product query_weight(args.query_weight, true);
     const auto heads = Head::pack(args.key_weight, args.value_weight, args.attention.heads);
     Neighborhood neighborhood(args.attention);
@@ -32,7 +31,7 @@ void forward(const SummaryForward& args, Launch launch) {
                        of(args.pushed, head.number, 0));
       for (int64_t i = 0; i < count; ++i) {
         attend(args.attention, updates[i], neighborhood);
-        std::copy_n(other(i), tower.dim(), args.messages[updates[i]]);
+        copy_row(other(i), tower.dim(), args.messages[updates[i]]);
       }
       for (const Head& head : heads) {
         head.narrow.add(count, of(args.attention.context, head.number, 0),
@@ -41,9 +40,9 @@ void forward(const SummaryForward& args, Launch launch) {
       cell.run(updates, count, [&](int32_t u) { return args.messages[u]; });
     };
     for (int64_t wave = 0; wave + 1 < tower.waves.size; ++wave) {
-      share(tower.waves[wave], tower.waves[wave + 1], kBlock, launch, run);
+      team::share(tower.waves[wave], tower.waves[wave + 1], kBlock, run);
     }
-  }
+  });
 }
 
 template <class Cell>
@@ -53,8 +52,7 @@ void backward(const SummaryBackward& args, Launch launch) {
   Gradient d_query(launch, args.d_query_weight, args.d_query_bias);
   HeadGradients d_key(launch, args.d_key_weight, args.attention.heads);
   HeadGradients d_value(launch, args.d_value_weight, args.attention.heads);
-#pragma omp parallel num_threads(launch.threads) if (tower.live() > kFewUpdates)
-  {
+  team::run(tower.live() > kFewUpdates ? launch.threads : 1, [&] {
     CellBackward<Cell> cell(tower, args.attention.d_states);
     const Product query_weight(args.query_weight);
     const auto heads = Head::pack(args.value_weight, args.key_weight, args.attention.heads);
@@ -72,7 +70,7 @@ void backward(const SummaryBackward& args, Launch launch) {
       // that.
       cell.run(first, count);
       for (int64_t i = 0; i < count; ++i)
-        std::copy_n(d_other(i), tower.dim(), args.d_messages[first + i]);
+        copy_row(d_other(i), tower.dim(), args.d_messages[first + i]);
       for (const Head& head : heads)
         head.widen.set(count, from(args.d_messages, first, head.first_unit),
                        wide(args.d_context, head, first));
@@ -84,11 +82,11 @@ void backward(const SummaryBackward& args, Launch launch) {
       query_weight.add(count, from(args.d_queries, first), d_other);
     };
     for (int64_t wave = tower.live_waves.size - 1; wave-- > 0;) {
-      share(tower.live_waves[wave], tower.live_waves[wave + 1], kBlock, launch, run);
+      team::share(tower.live_waves[wave], tower.live_waves[wave + 1], kBlock, run);
     }
 
     cell.add_to(sums, from(args.messages));
-    share(0, tower.live(), tower.live(), launch, [&](int64_t first, int64_t count) {
+    team::share(0, tower.live(), tower.live(), [&](int64_t first, int64_t count) {
       d_query.add(args.d_queries.part(first, count),
                   [&](int64_t i) { return tower.rows[tower.inputs[first + i][1]]; });
       for (const Head& head : heads) {
@@ -97,7 +95,7 @@ void backward(const SummaryBackward& args, Launch launch) {
       }
     });
     sums.write(), d_query.write(), d_key.write(), d_value.write();
-  }
+  });
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
+#include "cpu/team.h"
 
 namespace metatgn {
 inline namespace METATGN_ISA {
@@ -202,20 +203,6 @@ inline void rectify(Matrix<float> values, Matrix<const float> gates) {
 inline Launch fitted(Launch launch, int64_t rows, int64_t chunk) {
   launch.threads = std::clamp<int64_t>(blocks(rows, chunk), 1, launch.threads);
   return launch;
-}
-
-// Shares [first, end) among the threads of a parallel region, and calls visit(first, count) on
-// pieces of at most `most`. A thread's pieces are adjacent, so that two cores seldom write to one
-// cache line.
-template <class Visit>
-void share(int64_t first, int64_t end, int64_t most, Launch launch, Visit visit) {
-  const int64_t each = blocks(end - first, launch.threads);
-#pragma omp for schedule(static, 1)
-  for (int thread = 0; thread < launch.threads; ++thread) {
-    const int64_t own_end = std::min(end, first + (thread + 1) * each);
-    for (int64_t at = first + thread * each; at < own_end; at += most)
-      visit(at, std::min(most, own_end - at));
-  }
 }
 
 }  // namespace METATGN_ISA

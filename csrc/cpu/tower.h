@@ -27,8 +27,8 @@ class CellForward {
     return Rows(args.details.features.rows, panels(args) * kPanelCols);
   }
 
-  // For all threads of a parallel region, which fill `event_gates` together.
-  CellForward(const TowerForward& args, const Rows& event_gates, Launch launch)
+  // For all threads of a team, which fill `event_gates` together.
+  CellForward(const TowerForward& args, const Rows& event_gates)
       : args_(args),
         own_(pack(args.own_weight)),
         other_(pack(args.other_weight)),
@@ -38,7 +38,7 @@ class CellForward {
         event_gates_(event_gates) {
     if (!args.details.features.cols) return;
     const Panels weight = pack(args.feature_weight);
-    share(0, args.details.features.rows, kBlock, launch, [&](int64_t first, int64_t count) {
+    team::share(0, args.details.features.rows, kBlock, [&](int64_t first, int64_t count) {
       for (int64_t panel = 0; panel < panels(args); ++panel) {
         weight.tile(panel).sweep(
             count, kPanelCols, from(args.details.features, first),

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metatgn.memory import ops
+
 
 class EventFeatures:
     """Rows by event position: a block that may be memory-mapped, then those appended since."""
@@ -43,7 +45,7 @@ class EventFeatures:
         if self.width == 0:
             return torch.empty(len(events), 0)
         if self._count == 0:
-            return self._stored.index_select(0, events)
+            return ops.take(self._stored, events)
         stored = len(self._stored)
         rows = self._stored.index_select(0, events.clamp(max=stored - 1))
         (newer,) = (events >= stored).nonzero(as_tuple=True)

@@ -25,6 +25,20 @@ def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(torch.ops.metatgn, name).default
 
 
+def _differentiate(
+    operation: Callable[..., Any], save: Callable[..., None], gradient: Callable[..., Any]
+) -> None:
+    # torch.library.register_autograd does the same, but reads the whole schema for each argument.
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            save(ctx, inputs, output := operation(*inputs))
+        return output
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
+    function: Any = type(save.__name__, (torch.autograd.Function,), members)
+    _library.impl(operation, function.apply, "Autograd")
+
+
 def on_host(tensor: Tensor) -> bool:
     """Whether the CPU kernels take this tensor. They do all products themselves."""
     return tensor.is_cpu
@@ -50,6 +64,23 @@ def encode(gaps: Tensor, frequencies: Tensor) -> Tensor:
     return encoded
 
 
+def take(source: Tensor, rows: Tensor, target: Tensor | None = None) -> Tensor:
+    """`source[rows]`, with no gradient."""
+    target = source.new_empty(rows.shape[0], source.shape[1]) if target is None else target
+    if not on_host(source):
+        return torch.index_select(source, 0, rows, out=target)
+    launch(_core.move_rows, source=source, source_rows=rows, target=target)
+    return target
+
+
+def put(source: Tensor, rows: Tensor, target: Tensor, places: Tensor) -> None:
+    """`target[places] = source[rows]`, with no gradient."""
+    if on_host(source):
+        launch(_core.move_rows, source=source, source_rows=rows, target_rows=places, target=target)
+    else:
+        target.index_copy_(0, places.long(), source.detach().index_select(0, rows))
+
+
 def saved_gates(weight_hh: Tensor, reader_offsets: Tensor) -> Tensor:
     """Room for what the cell keeps of each live update for its backward pass."""
     gates, dim = weight_hh.shape
@@ -71,15 +102,16 @@ def _detail_gates(
 
 
 def _tower_outputs(
-    loaded: Tensor, weight_hh: Tensor, gaps: Tensor, reader_offsets: Tensor
+    loads: Tensor, weight_hh: Tensor, gaps: Tensor, reader_offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    rows = loaded.new_empty(loaded.shape[0] + gaps.shape[0], weight_hh.shape[1])
+    rows = weight_hh.new_empty(loads.shape[0] + gaps.shape[0], weight_hh.shape[1])
     return rows, saved_gates(weight_hh, reader_offsets)
 
 
 @_operation
 def tower(
-    loaded: Tensor,
+    table: Tensor,
+    loads: Tensor,
     features: Tensor,
     frequencies: Tensor,
     weight_ih: Tensor,
@@ -100,8 +132,8 @@ def tower(
     Returns all rows of the step, and two tensors for the backward pass. Gradient reaches the
     weights from the live rows.
     """
-    rows, saved = _tower_outputs(loaded, weight_hh, gaps, reader_offsets)
-    rows[: loaded.shape[0]] = loaded
+    rows, saved = _tower_outputs(loads, weight_hh, gaps, reader_offsets)
+    take(table, loads, rows[: loads.shape[0]])
     encoded = encode(gaps, frequencies)
     launch(
         _core.tower_forward,
@@ -163,14 +195,14 @@ def tower_backward(
 
 
 def _save_tower(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
-    _, features, _, weight_ih, weight_hh, _, _, sources, event, _, _, _, *backward_plan = inputs
+    _, _, features, _, weight_ih, weight_hh, _, _, sources, event, _, _, _, *backward_plan = inputs
     ctx.save_for_backward(*output, features, weight_ih, weight_hh, sources, event, *backward_plan)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _tower_gradient(ctx: Any, d_rows: Tensor, *_: None) -> tuple[Tensor | None, ...]:
-    return (None,) * 3 + tower_backward(d_rows, *ctx.saved_tensors) + (None,) * 8
+    return (None,) * 4 + tower_backward(d_rows, *ctx.saved_tensors) + (None,) * 8
 
 
 @_operation
@@ -278,16 +310,14 @@ def gather(rows: Tensor, index: Tensor) -> Tensor:
     return rows.index_select(0, index) if rows.is_cpu else OrderedGather.apply(rows, index)
 
 
-torch.library.register_autograd("metatgn::tower", _tower_gradient, setup_context=_save_tower)
-torch.library.register_autograd(
-    "metatgn::attention", _attention_gradient, setup_context=_save_attention
-)
+_differentiate(tower, _save_tower, _tower_gradient)
+_differentiate(attention, _save_attention, _attention_gradient)
 
 # The shapes of the results, for tracing and for torch.library.opcheck.
 _SHAPES: dict[str, Callable[..., tuple[Tensor, ...]]] = {
     "tower": lambda *a: (
-        *_tower_outputs(a[0], a[4], a[9], a[13]),
-        a[0].new_empty(len(a[9]), len(a[2])),
+        *_tower_outputs(a[1], a[5], a[10], a[14]),
+        a[0].new_empty(len(a[10]), len(a[3])),
     ),
     "tower_backward": lambda *a: tuple(map(torch.empty_like, (*a[5:7], a[6][:, 0], a[6][:, 0]))),
     "attention": lambda *a: _attention_outputs(a[0], a[4]),

@@ -143,9 +143,8 @@ class Replay:
     def run(self, plan: Plan, features: Tensor) -> Step:
         """Run a plan that is on the tower's device, with the features of its events."""
         with torch.set_grad_enabled(self._gradient and plan.predictions > 0):
-            rows = self.tower(self.table.index_select(0, plan.loads), features, plan)
-        committed = rows.detach().index_select(0, plan.commit_rows)
-        self.table.index_copy_(0, plan.commit_slots.long(), committed)
+            rows = self.tower(self.table, features, plan)
+        ops.put(rows, plan.commit_rows, self.table, plan.commit_slots)
         return Step(plan, rows, features, plan.loads.shape[0])
 
     def steps(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Step]:

@@ -47,22 +47,25 @@ class Tower(nn.Module):
         has_kernel = self.summary is None or self.frequencies.is_cpu
         return (tanh or type(cell) is nn.GRUCell) and cell.bias is True and has_kernel
 
-    def forward(self, loaded: Tensor, features: Tensor, plan: Plan) -> Tensor:
-        """All rows of a step: the `loaded` ones, one for each update, then any messages."""
-        if self.cell is None:
-            return nn.functional.pad(loaded, (0, 0, 0, plan.gaps.shape[0]))
+    def forward(self, table: Tensor, features: Tensor, plan: Plan) -> Tensor:
+        """All rows of a step: those loaded from `table`, one for each update, then any messages."""
+        cell = self.cell
+        if cell is None:
+            return table.new_zeros(plan.loads.shape[0] + plan.gaps.shape[0], self.dim)
         if not self.fused:
-            return self._wave_by_wave(self.cell, loaded, features, plan)
+            return self._wave_by_wave(cell, ops.take(table, plan.loads), features, plan)
         if self.summary is not None:
-            return self.summary.fused(self.cell, loaded, features, self.frequencies, plan)
+            loaded = ops.take(table, plan.loads)
+            return self.summary.fused(cell, loaded, features, self.frequencies, plan)
         rows, _, _ = ops.tower(
-            loaded,
+            table,
+            plan.loads,
             features[: plan.update_events],
             self.frequencies,
-            self.cell.weight_ih,
-            self.cell.weight_hh,
-            self.cell.bias_ih,
-            self.cell.bias_hh,
+            cell.weight_ih,
+            cell.weight_hh,
+            cell.bias_ih,
+            cell.bias_hh,
             plan.update_inputs,
             plan.update_event,
             plan.gaps,

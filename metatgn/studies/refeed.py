@@ -44,7 +44,7 @@ def refeed(trainer: Trainer) -> Iterator[int]:
         )
         replay.feed(history)
         for step in replay.steps(nodes[target], time[target], 1):
-            torch._foreach_add_(sums, trainer.gradients(step))
+            torch._foreach_add_(sums, trainer.gradients(step, sums[0].new_zeros(1, 2)))
         if (position + 1) % config.batch_size == 0:
             trainer.optimizer.step(sums)
             torch._foreach_zero_(sums)

@@ -26,6 +26,8 @@ from metatgn.training.optimizer import Adam
 AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""
 _STEPS_BETWEEN_AVERAGES = 4
+_CERTAIN = 1e30
+"""Added to a logit, it leaves no error: for the predictions that are only padding."""
 
 
 class Trainer:
@@ -43,7 +45,8 @@ class Trainer:
         self._source = lru_cache(1)(self.example_source)
         # A captured step finds its inputs and leaves its results at fixed addresses.
         self._truth = self.optimizer.weights[0].new_tensor([1, 0])
-        self._terms = self._truth.new_zeros(2, self.config.batch_size, 2)
+        self._certain = self._truth.new_tensor([_CERTAIN, -_CERTAIN])
+        self._logits = self._truth.new_zeros(self.config.batch_size, 2)
         self._loss = self._truth.new_zeros((), dtype=torch.float64)
 
     def example_source(self, first: int, end: int) -> ExampleSource:
@@ -81,31 +84,43 @@ class Trainer:
             )
         return loss
 
-    def gradients(self, step: Step) -> tuple[Tensor, ...]:
-        """Of binary cross-entropy, summed over the step's true events and their negatives."""
-        logits = self.model(step)
-        with torch.no_grad():
-            (excess, counts), truth = self._terms[:, : len(logits)], self._truth.expand_as(logits)
-            asked = step.plan.query_nodes[:, 1:] >= 0
-            errors = (logits - excess).sigmoid_().sub_(truth).mul_(asked)
-            self._loss += cross_entropy(logits, truth, counts * asked, reduction="sum")
-        return torch.autograd.grad(logits, self.optimizer.weights, errors, materialize_grads=True)
+    def gradients(self, step: Step, shifts: Tensor) -> list[Tensor]:
+        """Of binary cross-entropy, summed over the step's true events and their negatives.
+
+        Their logits are added to `shifts`, in place, and the loss is that of the sums.
+        """
+        logits, weights = self.model(step), self.optimizer.weights
+        errors = shifts.add_(logits.detach()).sigmoid().sub_(self._truth)
+        # This is torch.autograd.grad, less half a second of importing its checks of shapes.
+        found = torch.autograd.graph._engine_run_backward(
+            (logits,), (errors,), False, False, tuple(weights), True, accumulate_grad=False
+        )
+        return [
+            torch.zeros_like(w) if g is None else g for w, g in zip(weights, found, strict=True)
+        ]
 
     def _learn(self, step: Step) -> None:
-        self.optimizer.step(self.gradients(step))
+        self.optimizer.step(self.gradients(step, self._logits[: step.plan.predictions]))
 
     def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
-        """Those with predictions. Any others are executed on the way."""
+        """Those with predictions, each to be learnt from at once. Any others are executed here."""
         for block in self.clean.blocks():
             clean, examples = self.clean[block], self._source(block.start, block.stop).draw(number)
             copies = augmented_feed(clean, augmentation, self.config.seed, number)
             replay.feed(copies, "memory", "neighbors")
             replay.feed(clean, "history")
-            terms = torch.from_numpy(np.array([examples.excess, examples.counts], np.float32))
-            terms = terms.to(self._terms.device, non_blocking=True)
+            shifts = np.where(examples.counts > 0, -examples.excess, -_CERTAIN)
+            terms = torch.from_numpy(np.array([shifts, shifts, examples.counts], np.float32))
+            (shifted, before, counts), done = terms.to(self._loss.device, non_blocking=True), 0
             for plan in replay.plans(examples.nodes, examples.time, self.config.batch_size):
-                if count := plan.predictions:
-                    self._terms[:, :count], terms = terms[:, :count], terms[:, count:]
-                    yield plan
-                else:
+                if not (count := plan.predictions):
                     replay.execute(plan)
+                    continue
+                own, logits = shifted[done : (done := done + count)], self._logits[:count]
+                if count < self.config.batch_size:
+                    self._logits[count:] = self._certain
+                logits.copy_(own)
+                yield plan
+                own.copy_(logits)
+            truth = self._truth.expand_as(shifted)
+            self._loss += cross_entropy(shifted - before, truth, counts, reduction="sum")

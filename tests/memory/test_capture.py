@@ -180,7 +180,8 @@ def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model):
     examples = on_meta.example_source(0, len(on_meta.clean)).draw(1)
     for step in replay.steps(examples.nodes, examples.time, 16):
         assert all(member.is_meta for member in step.plan if torch.is_tensor(member))
-        assert all(gradient.is_meta for gradient in on_meta.gradients(step))
+        shifts = torch.zeros(step.plan.predictions, 2, device="meta")
+        assert all(gradient.is_meta for gradient in on_meta.gradients(step, shifts))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

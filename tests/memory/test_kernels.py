@@ -185,7 +185,7 @@ def test_every_index_out_of_range_is_refused(monkeypatch, bad):
                         0
                     ].sum().backward()
                 tried += 1
-    assert tried == 11
+    assert tried == 12
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_every_index_out_of_range_is_refused(monkeypatch, bad):
 def test_every_tensor_of_the_wrong_form_is_refused(monkeypatch, damage):
     (_, towers), (_, attentions) = kernel_inputs(monkeypatch)
     for operation, inputs, positions in (
-        (ops.tower, towers, (0, 1, 3, 4, 6, 7, 8, 9, 10)),
+        (ops.tower, towers, (0, 2, 4, 5, 7, 8, 9, 10, 11)),
         (ops.attention, attentions, (1, 2, 3, 4, 5, 6, 7)),
     ):
         for position in positions:

@@ -1,0 +1,80 @@
+#include "cpu/team.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+
+#include <atomic>
+#include <chrono>
+#include <fstream>
+#include <thread>
+#include <utility>
+
+namespace metatgn::team {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// OpenMP's threads spin while they wait. That is fastest on cores of their own, and many times
+// slower where another program takes the core of the thread that they wait for. But OpenMP stops
+// spinning while it has more threads than there are cores, and so a team that sleeps is a brake.
+constexpr auto kWindow = 40ms, kBraking = 2000ms;
+std::atomic<Clock::time_point> brake_until;
+std::atomic_flag braking;
+
+void brake() {
+#pragma omp parallel num_threads(omp_get_num_procs() + 1)
+  barrier();
+  while (Clock::now() < brake_until.load()) std::this_thread::sleep_until(brake_until.load());
+  braking.clear();
+}
+
+// How long this thread has queued for a core, as Linux counts it. Elsewhere it stays zero.
+std::chrono::nanoseconds queued() {
+  int64_t running = 0, waiting = 0;
+  std::ifstream("/proc/thread-self/schedstat") >> running >> waiting;
+  return std::chrono::nanoseconds(waiting);
+}
+
+void brake_if_crowded() {
+  thread_local auto checked = Clock::now();
+  thread_local auto waited = queued();
+  const auto now = Clock::now();
+  if (now - checked < kWindow) return;
+  const auto before = std::exchange(waited, queued());
+  if (4 * (waited - before) < now - std::exchange(checked, now)) return;
+  brake_until = now + kBraking;
+  if (!braking.test_and_set()) std::thread(brake).detach();
+}
+
+}  // namespace
+
+void run(int threads, const std::function<void()>& work) {
+#pragma omp parallel num_threads(threads)
+  {
+    if (size() > 1) brake_if_crowded();
+    work();
+  }
+}
+
+int rank() { return omp_get_thread_num(); }
+int size() { return omp_get_num_threads(); }
+
+void barrier() {
+#pragma omp barrier
+}
+
+}  // namespace metatgn::team
+
+#else
+
+namespace metatgn::team {
+
+void run(int, const std::function<void()>& work) { work(); }
+int rank() { return 0; }
+int size() { return 1; }
+void barrier() {}
+
+}  // namespace metatgn::team
+
+#endif
