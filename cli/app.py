@@ -1,5 +1,7 @@
 """The `metatgn` program: its list of commands, and how a failure ends it."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -44,9 +46,15 @@ app.command()(reports.report)
 app.command()(doctor.doctor)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def program() -> int:
+    # Searching torch's many objects for garbage, on import and at exit, takes a third of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    return main(sys.argv[1:])
+
+
+def main(arguments: Sequence[str]) -> int:
     """Run a command. A user's mistake gives one message and status 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
     try:
         return app(arguments or ["--help"], prog_name="metatgn", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -1,6 +1,8 @@
-"""Turns `--device` into a torch device on which the native kernels can be trusted."""
+"""Where work runs: on how many threads, and on a device whose kernels can be trusted."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -11,6 +13,16 @@ from metatgn.errors import InputError
 from metatgn.kernel_check import TOLERANCE, kernel_errors
 
 _REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
+
+
+@contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def choose_device(name: Device) -> torch.device:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metatgn import _core
 from metatgn.augmentation import augmented_feed
 from metatgn.clock import Clock
 from metatgn.config import Augmentation, Config
@@ -14,6 +15,7 @@ from metatgn.feed import Feed
 from metatgn.memory import EventFeatures, Replay, Step, Tower, reference
 from metatgn.memory.attention import AttentionLayer, Neighborhood
 from metatgn.memory.capture import captured
+from metatgn.models.decoders import TwoLayers
 
 TOLERANCE = 5e-3
 """Of an error, as a share of the largest value. It leaves room for a user's choice of TF32."""
@@ -29,6 +31,7 @@ def kernel_errors(device: torch.device) -> dict[str, float]:
             "GRU tower": gru.tower_error(),
             "tanh tower": rnn.tower_error(),
             "attention": gru.attention_error(),
+            "decoder": _decoder_error(device),
             "captured step": gru.capture_error(),
         }
 
@@ -37,6 +40,21 @@ def _error(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
     pairs = zip(actual, expected, strict=True)
     errors = torch.stack([(a.cpu() - e).abs().max() / e.abs().max() for a, e in pairs])
     return errors.nan_to_num(torch.inf, torch.inf).max().item()
+
+
+def _decoder_error(device: torch.device) -> float:
+    plain, embeddings = TwoLayers(Config(history=True)), torch.randn(_BATCH, 3, Config.dim)
+    decoder, history = deepcopy(plain).to(device), torch.randn(_BATCH, 2, _core.HISTORY_FEATURES)
+    halves = plain.source(embeddings.requires_grad_()[:, :1]), plain.candidate(embeddings[:, 1:])
+    actual = decoder(embeddings.to(device), history.to(device))
+    wanted = plain.join(*halves, history)
+    return _error(
+        _with_gradients(actual, embeddings, decoder), _with_gradients(wanted, embeddings, plain)
+    )
+
+
+def _with_gradients(result: Tensor, given: Tensor, module: nn.Module) -> list[Tensor]:
+    return [result, *torch.autograd.grad(result.square().sum(), [given, *module.parameters()])]
 
 
 class _Trial:
@@ -96,12 +114,6 @@ class _Trial:
         constants = (tensor.cpu() for tensor in (step.features, frequencies, *lists[:3]))
         neighbors, present = reference.neighbors(rows, *constants), lists.rows.cpu() >= 0
         own = rows[around.own_rows.cpu()]
-        results = {
-            layer: layer(rows.to(self.device), around, kept.to(self.device)),
-            plain: reference.attention_layer(plain, own, neighbors, present, kept),
-        }
-        actual, wanted = (
-            [result, *torch.autograd.grad(result.square().sum(), [rows, *module.parameters()])]
-            for module, result in results.items()
-        )
-        return _error(actual, wanted)
+        actual = layer(rows.to(self.device), around, kept.to(self.device))
+        wanted = reference.attention_layer(plain, own, neighbors, present, kept)
+        return _error(_with_gradients(actual, rows, layer), _with_gradients(wanted, rows, plain))

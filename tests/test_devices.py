@@ -75,9 +75,10 @@ def test_a_gpu_is_checked_until_it_passes_and_never_used_before(monkeypatch):
     [
         ("encode", "encoded", "GRU tower"),
         ("tower_forward", "rows", "tanh tower"),
-        ("tower_backward", "d_hidden", "captured step"),
-        ("projection_forward", "summaries", "attention"),
-        ("projection_backward", "d_states", "attention"),
+        ("tower_backward", "d_own_weight", "captured step"),
+        ("layer_forward", "embeddings", "attention"),
+        ("layer_backward", "d_states", "attention"),
+        ("decoder_backward", "d_embeddings", "decoder"),
     ],
 )
 def test_the_check_notices_each_kernel_going_wrong(monkeypatch, kernel, output, blamed):
@@ -100,7 +101,7 @@ def test_doctor_reports_the_back_ends_and_their_errors(cli):
 
 
 def test_doctor_fails_when_a_kernel_gives_nan(cli, monkeypatch):
-    spoil(monkeypatch, "projection_forward", "summaries", float("nan"))
+    spoil(monkeypatch, "layer_forward", "embeddings", float("nan"))
     status, out, _ = cli.run("doctor", "--json")
     found = json.loads(out)
     assert (status, found["ok"], found["backends"]) == (1, False, ["reference"])

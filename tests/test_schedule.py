@@ -13,9 +13,9 @@ from metatgn.data import Dataset
 from metatgn.evaluation import evaluate_model
 from metatgn.evaluation.negatives import NONE
 from metatgn.models import MODELS
+from metatgn.optimizer import Adam
 from metatgn.training.examples import RECENT, ExampleSource
 from metatgn.training.fitting import is_augmented
-from metatgn.training.optimizer import Adam
 
 DATA = communities(1000)
 

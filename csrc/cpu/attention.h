@@ -68,9 +68,9 @@ class Neighborhood {
       : args_(args),
         encoder_(args.frequencies),
         padded_(blocks(args.width(), kChains * kLanes) * kChains * kLanes),
-        rows_(args.neighbors() + 1, padded_),
+        rows_(blocks(args.neighbors(), kAtOnce) * kAtOnce, padded_),
         factors_(args.neighbors()) {
-    std::fill_n(rows_[0], (args.neighbors() + 1) * padded_, 0.0f);
+    std::fill_n(rows_[0], rows_.rows * padded_, 0.0f);
   }
 
   METATGN_APART void gather(int64_t query) {
@@ -121,20 +121,23 @@ class Neighborhood {
   }
 
  private:
-  static constexpr int kChains = 4;  // independent sums, to hide the latency of a multiply-add
+  // Independent sums hide the latency of a multiply-add: over columns, and over neighbours.
+  static constexpr int kChains = 4, kAtOnce = 5;
 
   // products[k] = neighbour k . vector
-  METATGN_APART void dot(const float* vector, float* products) {
-    copy_row(vector, args_.width(), rows_[args_.neighbors()]);
-    const Vec* operand = rows_.vectors(args_.neighbors());
-    for (int64_t k = 0, step = rows_.step(); k < count_; ++k) {
-      const Vec* neighbor = rows_.vectors(k);
-      Vec sums[kChains] = {};
-      for (int64_t i = 0; i < step; i += kChains) {
-#pragma GCC unroll 4
-        for (int c = 0; c < kChains; ++c) sums[c] += neighbor[i + c] * operand[i + c];
+  METATGN_APART void dot(const float* vector, float* products) const {
+    const int64_t width = args_.width(), count = count_;
+    for (int64_t first = 0; first < count; first += kAtOnce) {
+      Vec sums[kAtOnce] = {};
+      for (int64_t i = 0; i < width; i += kLanes) {
+        const Vec operand = load(vector + i, width - i);
+#pragma GCC unroll 5
+        for (int k = 0; k < kAtOnce; ++k) sums[k] += load(rows_[first + k] + i) * operand;
       }
-      products[k] = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+#pragma GCC unroll 5
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (first + k < count) products[first + k] = total(sums[k]);
+      }
     }
   }
 
@@ -169,7 +172,7 @@ class Neighborhood {
   const Attention args_;
   const TimeEncoder encoder_;
   const int64_t padded_;
-  const Rows rows_;  // the last one holds the operand of `dot`
+  const Rows rows_;
   std::vector<float> factors_;
   int64_t count_ = 0;
 };

@@ -32,7 +32,7 @@ class Gradient {
   void write() const;
 
  private:
-  static constexpr int64_t kDepth = 1024 / kLanes;  // rows of input in a panel, which stays in L1
+  static constexpr int64_t kDepth = 128;  // rows of input in a panel, which stays in L1
 
   struct Part {
     Rows weight;  // [panels * units, kPanelCols]

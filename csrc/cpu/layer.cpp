@@ -8,7 +8,7 @@ namespace metatgn {
 inline namespace METATGN_ISA {
 namespace {
 
-constexpr int64_t kChunk = 64;
+constexpr int64_t kChunk = 104;
 
 void scale_rows(Matrix<float> rows, float factor) {
   for (int64_t i = 0; i < rows.rows; ++i) {

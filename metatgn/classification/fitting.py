@@ -9,15 +9,18 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from metatgn.classification.head import Head, head_inputs
+from metatgn.devices import torch_threads
 from metatgn.errors import InputError
 from metatgn.evaluation.metrics import Metrics, classification
 from metatgn.evaluation.timeline import Timeline
 from metatgn.models import Model
+from metatgn.optimizer import Adam
 from metatgn.progress import Progress, silent
 from metatgn.seeding import seeded
 from metatgn.task import Task
 
 _STEPS_PER_CHECK, _CHECKS, _PATIENCE, _BATCH = 20, 150, 15, 256
+_WORTH_OF_MARGIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ def fit_head(
     inputs = head_inputs(timeline.scorer(time[events]), ends, time[events], features, source_only)
     if not inputs.shape[1]:
         raise InputError(f"The model {model.config.model} has no embeddings for a head to read.")
-    with seeded(model.config.seed):
+    # The head's products are too small to share.
+    with seeded(model.config.seed), torch_threads(1):
         truth = torch.from_numpy(labels[known])
         head = _trained(inputs[: len(known)], truth, len(train), source_only, progress)
 
@@ -118,22 +122,19 @@ def _trained(
     if not all(map(len, held)):
         held = [inputs[rows] for rows in classes]
 
-    optimizer = torch.optim.AdamW(head.parameters(), lr=3e-4, fused=True)
-    best, best_check, best_state = (-math.inf, 0.0), 0, head.state_dict()
+    optimizer = Adam(head.parameters(), lr=3e-4, eps=1e-8)
+    best, best_check, best_state = -math.inf, 0, head.state_dict()
     for check in range(_CHECKS):
         progress("Fitting the head", check, _CHECKS)
         head.train()
         for _ in range(_STEPS_PER_CHECK):
             batch = torch.cat([rows[torch.randint(len(rows), (_BATCH // 2,))] for rows in classes])
-            optimizer.zero_grad()
-            binary_cross_entropy_with_logits(head(inputs[batch]), labels[batch]).backward()
-            optimizer.step()
+            loss = binary_cross_entropy_with_logits(head(inputs[batch]), labels[batch])
+            optimizer.step(torch.autograd.grad(loss, optimizer.weights))
         negative, positive = map(head.eval().scores, held)
         # Once the classes are told apart, training goes on while it parts them further.
-        quality = (
-            round(classification(positive, negative)["auc"], 3),
-            round(positive.mean() - negative.mean(), 3),
-        )
+        apart = positive.mean() - negative.mean()
+        quality = classification(positive, negative)["auc"] + _WORTH_OF_MARGIN * apart
         if quality > best:
             best, best_check = quality, check
             best_state = {name: value.clone() for name, value in head.state_dict().items()}

@@ -63,8 +63,13 @@ class _Counts:
 
     def __init__(self, keys: np.ndarray, time: np.ndarray) -> None:
         self._time = time
-        self._keys, number = np.unique(keys, return_inverse=True)
-        self._events = np.sort(pair_keys(number, np.arange(len(keys))))
+        self._events = np.argsort(keys, stable=True)
+        self._keys, counts = np.unique(keys, return_counts=True)
+        self._events |= np.repeat(np.arange(len(counts)) << 32, counts)
+
+    def first_events(self) -> np.ndarray:
+        starts = np.searchsorted(self._events, np.arange(len(self._keys)) << 32)
+        return self._events[starts] & (2**32 - 1)
 
     def before(self, keys: np.ndarray, time: np.ndarray) -> np.ndarray:
         number = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
@@ -89,7 +94,7 @@ class Popularity:
     def __init__(self, dataset: Dataset) -> None:
         self._time = dataset.time
         self._destinations = _Counts(dataset.dst, dataset.time)
-        self._arrivals = np.sort(np.unique(dataset.dst, return_index=True)[1])
+        self._arrivals = np.sort(self._destinations.first_events())
 
     def __call__(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> np.ndarray:
         counts = self._destinations.before(candidates, time[:, None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from metatgn.config import HARD_NEGATIVES, TOWER_OPTIONS, Config, flag
 from metatgn.errors import InputError
@@ -38,7 +39,7 @@ class Backbone:
         hard = HARD_NEGATIVES * history if config.hard_negatives is None else config.hard_negatives
         left_open = all(getattr(config, name) is None for name in ("augment", *TOWER_OPTIONS))
         alternate = augment and (left_open if config.alternate is None else config.alternate)
-        settled = {
+        settled: dict[str, Any] = {
             "alternate": alternate,
             "augment": augment,
             "history": history,

@@ -47,6 +47,7 @@ class TwoLayers(Decoder):
             return super().forward(embeddings, history)
         source, output, new = self.source, self.output, embeddings.new_empty
         weights = source.weight, self.candidate.weight, output.weight, source.bias, output.bias
+        of_history: tuple[Tensor, ...]
         if self.reads_history:
             of_history = self.history.weight, self.history.bias, self.summary.weight
         else:

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 
 from metatgn.augmentation import augmented_feed
 from metatgn.config import Config
-from metatgn.devices import choose_device
+from metatgn.devices import choose_device, torch_threads
 from metatgn.errors import InputError
 from metatgn.models import build_model
 from metatgn.progress import Progress, silent
@@ -18,7 +18,6 @@ from metatgn.studies.refeed import refeed
 from metatgn.task import DatasetLike, Task, dataset_or_default
 from metatgn.training import Trainer
 from metatgn.training.budget import check_memory
-from metatgn.training.fitting import torch_threads
 
 METHODS: dict[str, dict[str, Any]] = {
     "plain": {"augment": False},

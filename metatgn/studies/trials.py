@@ -136,8 +136,9 @@ def fingerprint(dataset: Dataset) -> str:
 def _validate(
     dataset: Dataset, config: Config, floor: tuple[float, ...], progress: Progress
 ) -> Outcome:
+    from metatgn.devices import torch_threads
     from metatgn.task import Task
-    from metatgn.training.fitting import Fit, torch_threads
+    from metatgn.training.fitting import Fit
 
     with torch_threads(config.threads):
         fit = Fit(config, Task.make(dataset, config))
@@ -151,9 +152,10 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
     import torch
 
     from metatgn.augmentation import augmented_feed
+    from metatgn.devices import torch_threads
     from metatgn.evaluation import evaluate_model
     from metatgn.task import Task
-    from metatgn.training.fitting import Fit, torch_threads
+    from metatgn.training.fitting import Fit
 
     started, task, head_error = time.perf_counter(), Task.make(dataset, config), None
     with torch_threads(config.threads):

@@ -142,7 +142,7 @@ class _Search:
         if "magnitudes" in self._open:
             low = proposal.suggest_float("low", 0, 0.5, step=0.05)
             high = proposal.suggest_float("high", 0, 1, step=0.05) if self._levels > 1 else low
-            yield "magnitudes", spread(*sorted([low, high]), self._levels)
+            yield "magnitudes", spread(min(low, high), max(low, high), self._levels)
         if "period" in self._open:
             yield "period", proposal.suggest_int("period", 1, 100, log=True)
         if "lr" in self._open:

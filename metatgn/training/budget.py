@@ -7,6 +7,7 @@ import psutil
 
 from metatgn.config import Config
 from metatgn.errors import InputError
+from metatgn.feed import BLOCK
 from metatgn.memory.replay import MAX_COPIES
 from metatgn.task import IN_MEMORY_BYTES, Task
 
@@ -23,10 +24,11 @@ def estimate(config: Config, task: Task) -> dict[str, int]:
     return {
         # A state and the two inputs of its last update, on each level.
         "node states (lower --dim or --levels)": nodes * levels * (3 * 4 * dim + 64),
-        "events (lower --levels, or train on fewer)": events * (100 + 100 * levels)
+        "events (lower --levels, or train on fewer)": 100 * events
+        + 300 * levels * min(events, BLOCK)
         + min(4 * events * features, IN_MEMORY_BYTES),
-        # Each weight has a gradient, two moments and a best copy.
-        "weights (lower --dim)": 5 * 4 * dim * (5 * message + 9 * dim),
+        # Each weight has a gradient, two moments, an average and a best copy.
+        "weights (lower --dim)": 6 * 4 * dim * (5 * message + 9 * dim),
         "one step (lower --batch-size)": 4
         * (updates * (2 * message + 18 * dim) + 3 * batch * per_query),
     }

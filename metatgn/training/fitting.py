@@ -3,10 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from operator import itemgetter
 
-import torch
 from torch import Tensor
 
 from metatgn.augmentation import STRATEGIES
@@ -21,16 +20,6 @@ from metatgn.training.trainer import Trainer
 
 RANKED_EVENTS, RANKED_AMONG = 2000, 200
 """To select by MRR, at most so many validation events are each ranked among so many false ones."""
-
-
-@contextmanager
-def torch_threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def is_augmented(config: Config, validation: Sequence[float]) -> bool:

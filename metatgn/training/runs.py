@@ -12,6 +12,7 @@ from typing import Any
 
 from metatgn.config import Config, chosen_options
 from metatgn.data import Dataset
+from metatgn.devices import torch_threads
 from metatgn.errors import StorageError
 from metatgn.evaluation import evaluate_model
 from metatgn.inference import Stream
@@ -20,7 +21,7 @@ from metatgn.run import HEAD, MEMORY, WEIGHTS, Run, RunLike, run_folder, write_t
 from metatgn.storage import MANIFEST, Folder, home, replacing
 from metatgn.task import DatasetLike, dataset_or_default
 from metatgn.training import starts
-from metatgn.training.fitting import Fit, torch_threads
+from metatgn.training.fitting import Fit
 
 
 def train(

@@ -17,11 +17,11 @@ from metatgn.evaluation.negatives import distinct
 from metatgn.memory import EventFeatures, Plan, Replay, Step
 from metatgn.memory.capture import captured
 from metatgn.models import Model
+from metatgn.optimizer import Adam
 from metatgn.progress import Progress, silent
 from metatgn.seeding import seeded
 from metatgn.task import Task
 from metatgn.training.examples import ExampleSource
-from metatgn.training.optimizer import Adam
 
 AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""

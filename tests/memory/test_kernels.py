@@ -8,10 +8,10 @@ from torch.testing import assert_close
 
 from metatgn import _core
 from metatgn.config import Config
+from metatgn.devices import torch_threads
 from metatgn.memory import ops, reference
 from metatgn.memory.attention import AttentionLayer, Neighborhood
 from metatgn.models.decoders import TwoLayers
-from metatgn.training.fitting import torch_threads
 
 
 class Unfused(nn.GRUCell):
@@ -202,3 +202,24 @@ def test_every_tensor_of_the_wrong_form_is_refused(monkeypatch, damage):
         for position in positions:
             with pytest.raises((ValueError, RuntimeError, IndexError)):
                 operation(*inputs[:position], damage(inputs[position]), *inputs[position + 1 :])
+
+
+def test_rows_are_moved_by_number_and_a_number_out_of_range_is_refused():
+    source, rows = torch.randn(900, 37), torch.randint(900, (2000,), dtype=torch.int32)
+    target, places = torch.zeros(2500, 37), torch.randperm(2500, dtype=torch.int32)[:2000]
+    with torch_threads(3):
+        ops.put(source, rows, target, places)
+        assert torch.equal(ops.take(target, places), source[rows])
+    assert target.any(1).sum() == 2000
+    for arguments in (rows + 900, target, places), (rows, target, places - 2500):
+        with pytest.raises(ValueError, match="out of range"):
+            ops.put(source, *arguments)
+
+
+@pytest.mark.parametrize("bad", [-1, 10**6])
+def test_a_layer_refuses_an_own_row_out_of_range(bad):
+    replay, data, _, nodes, _ = start(batch=30)
+    tower, step = replay.tower, next(replay.steps(nodes, data.time, 30))
+    step.plan.query_rows[-1] = bad
+    with pytest.raises(ValueError, match="own_rows is out of range"):
+        AttentionLayer(12, tower.message_width, 2, 0)(step.rows, around(step, tower.frequencies))

@@ -6,8 +6,8 @@ import psutil
 from streams import flags
 
 import metatgn
+from metatgn.devices import torch_threads
 from metatgn.studies.runner import run_trials
-from metatgn.training.fitting import torch_threads
 
 EDGEBANK = {"models": "edgebank", "seeds": 30}
 
