@@ -19,7 +19,7 @@ void attention_backward(const AttentionBackward& args, Launch launch) {
     Neighborhood neighborhood(args);
     team::share(0, args.queries(), 1,
                 [&](int64_t query, int64_t) { differentiate(args, query, neighborhood); });
-    gather_state_gradients(args);
+    OwnStates().gather_gradients(args);
   });
 }
 

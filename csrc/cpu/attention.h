@@ -197,14 +197,20 @@ inline void gather_state_gradient(const AttentionBackward& args, int64_t row) {
   }
 }
 
-// Rows with readers cluster, so the threads of a team take turns.
-inline bool owns_state(int64_t row) { return row / 64 % team::size() == team::rank(); }
+// Which states a thread of the team sums. Rows with readers cluster, so the threads take turns.
+struct OwnStates {
+  static constexpr uint32_t kTurn = 64;
+  const uint32_t rank = team::rank(), threads = team::size();
 
-inline void gather_state_gradients(const AttentionBackward& args) {
-  for (int64_t row = 0; row < args.states.rows; ++row) {
-    if (owns_state(row)) gather_state_gradient(args, row);
+  bool contains(uint32_t row) const { return row / kTurn % threads == rank; }
+
+  void gather_gradients(const AttentionBackward& args) const {
+    for (int64_t first = rank * kTurn; first < args.states.rows; first += threads * kTurn) {
+      for (int64_t row = first; row < std::min(first + kTurn, args.states.rows); ++row)
+        gather_state_gradient(args, row);
+    }
   }
-}
+};
 
 // All heads of one query.
 inline void attend(const AttentionForward& args, int64_t query, Neighborhood& neighborhood) {

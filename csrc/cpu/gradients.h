@@ -13,6 +13,9 @@ inline namespace METATGN_ISA {
 // Each thread sums over its own rows, while they are in its cache. Only the sums cross cores.
 class Gradient {
  public:
+  // Rows of input are asked for so many at a time. A panel of them stays in L1.
+  static constexpr int64_t kDepth = 128;
+
   // `d_weight` is [units, cols], and `d_bias`, if there is one, [units].
   Gradient(Launch launch, Matrix<float> d_weight, Span<float> d_bias = {})
       : d_weight_(d_weight), d_bias_(d_bias), parts_(launch.threads) {}
@@ -32,8 +35,6 @@ class Gradient {
   void write() const;
 
  private:
-  static constexpr int64_t kDepth = 128;  // rows of input in a panel, which stays in L1
-
   struct Part {
     Rows weight;  // [panels * units, kPanelCols]
     std::vector<float> bias;

@@ -21,10 +21,11 @@ void scale_rows(Matrix<float> rows, float factor) {
 // A state's gradient as a neighbour, then as the own state of any queries.
 void sum_state_gradients(const LayerBackward& args, const Rows& d_own) {
   const AttentionBackward& attention = args.attention;
-  gather_state_gradients(attention);
+  const OwnStates states;
+  states.gather_gradients(attention);
   for (int64_t query = 0; query < attention.queries(); ++query) {
     const int32_t row = args.own_rows[query];
-    if (row >= attention.constant_rows && owns_state(row))
+    if (row >= attention.constant_rows && states.contains(row))
       add_row(d_own[query], d_own.cols, attention.d_states[row]);
   }
 }

@@ -41,7 +41,7 @@ class CellForward {
     team::share(0, args.details.features.rows, kBlock, [&](int64_t first, int64_t count) {
       for (int64_t panel = 0; panel < panels(args); ++panel) {
         weight.tile(panel).sweep(
-            count, kPanelCols, from(args.details.features, first),
+            count, cols(panel), from(args.details.features, first),
             [&](int64_t) { return bias(input_bias_, panel); },
             [&](int64_t i) { return event_gates[first + i] + panel * kPanelCols; }, panel == 0);
       }
@@ -62,15 +62,15 @@ class CellForward {
     const bool cold = panel == 0;
     for (int64_t i = 0; i < count; ++i) fetch(panel, updates[i], known(i));
     own_.tile(panel).sweep(
-        count, kPanelCols, [&](int64_t i) { return own(updates[i]); },
+        count, cols(panel), [&](int64_t i) { return own(updates[i]); },
         [&](int64_t) { return bias(own_bias_, panel); }, hidden_of, cold);
     gap_.tile(panel).sweep(
-        count, kPanelCols, [&](int64_t i) { return args_.details.encoded[updates[i]]; }, known,
+        count, cols(panel), [&](int64_t i) { return args_.details.encoded[updates[i]]; }, known,
         input_of, cold);
     other_.tile(panel).sweep(
-        count, kPanelCols, [&](int64_t i) { return message(updates[i]); }, input_of, input_of,
+        count, cols(panel), [&](int64_t i) { return message(updates[i]); }, input_of, input_of,
         cold);
-    for (int64_t i = 0; i < count; ++i) finish(panel, updates[i], input[i], hidden[i]);
+    for (int64_t i = 0; i < count; ++i) finish(panel, updates[i], input_of(i), hidden_of(i));
   }
 
   template <class Message>
@@ -79,8 +79,13 @@ class CellForward {
   }
 
  private:
-  // A panel holds all the gates of kUnits units, so that a tile can finish those units.
-  static constexpr int kGates = Cell::kGates, kBlocks = kPanel / kGates, kUnits = kBlocks * kLanes;
+  // A panel holds all the gates of its units, gate by gate, so that a tile can finish those units.
+  static constexpr int kGates = Cell::kGates, kUnits = kPanelCols / kGates;
+
+  int64_t units(int64_t panel) const {
+    return std::min<int64_t>(kUnits, args_.dim() - panel * kUnits);
+  }
+  int64_t cols(int64_t panel) const { return blocks(kGates * units(panel), kLanes) * kLanes; }
 
   static const float* bias(const Panels& packed, int64_t panel) {
     return reinterpret_cast<const float*>(packed.tile(panel).right);
@@ -92,9 +97,9 @@ class CellForward {
     const int64_t dim = args_.dim();
     Panels packed(panels(args_), weight.cols);
     for (int64_t panel = 0; panel < panels(args_); ++panel) {
-      packed.set_columns(panel, kPanelCols, [&](int64_t col) {
-        const int64_t c = col / kLanes, unit = panel * kUnits + c / kGates * kLanes + col % kLanes;
-        return weight[c % kGates * dim + std::min(unit, dim - 1)];
+      const int64_t each = units(panel);
+      packed.set_columns(panel, kGates * each, [&](int64_t col) {
+        return weight[col / each * dim + panel * kUnits + col % each];
       });
     }
     return packed;
@@ -109,12 +114,16 @@ class CellForward {
       __builtin_prefetch(args_.saved[u] + i * args_.dim() + last, 1);
   }
 
-  METATGN_INLINE void finish(int64_t panel, int64_t u, Vec* input, Vec* hidden) const {
-    const int64_t dim = args_.dim(), end = std::min(dim, (panel + 1) * kUnits);
-    for (int64_t unit = panel * kUnits; unit < end;
-         unit += kLanes, input += kGates, hidden += kGates) {
-      const int64_t left = dim - unit;
-      Vec saved[Cell::kSaved];
+  METATGN_INLINE void finish(int64_t panel, int64_t u, const float* inputs,
+                             const float* hiddens) const {
+    const int64_t dim = args_.dim(), each = units(panel);
+    for (int64_t at = 0; at < each; at += kLanes) {
+      const int64_t unit = panel * kUnits + at, left = each - at;
+      Vec input[kGates], hidden[kGates], saved[Cell::kSaved];
+      for (int gate = 0; gate < kGates; ++gate) {
+        input[gate] = load(inputs + gate * each + at, left);
+        hidden[gate] = load(hiddens + gate * each + at, left);
+      }
       const Vec state = Cell::forward(input, hidden, load(own(u) + unit, left), saved);
       store(args_.rows[args_.loaded() + u] + unit, state, left);
       for (int i = 0; i < Cell::kSaved && u < args_.live(); ++i) {
@@ -128,20 +137,15 @@ class CellForward {
   const Rows& event_gates_;
 };
 
-// Of a cell's weights, by the part of the input that each meets.
+// Of a cell's weights: those on the own state, and those on the message.
 struct CellGradients {
   CellGradients(const TowerBackward& args, Launch launch)
       : own(launch, args.d_own_weight, args.d_own_bias),
-        other(launch, args.d_input_weight.columns(0, args.dim()), args.d_input_bias),
-        features(launch, args.d_input_weight.columns(args.dim(), args.details.features.cols)),
-        gap(launch, args.d_input_weight.columns(args.dim() + args.details.features.cols,
-                                                args.details.encoded.cols)) {}
+        input(launch, args.d_input_weight, args.d_input_bias) {}
 
-  void write() const {
-    for (const Gradient* sum : {&own, &other, &features, &gap}) sum->write();
-  }
+  void write() const { own.write(), input.write(); }
 
-  Gradient own, other, features, gap;
+  Gradient own, input;
 };
 
 // One thread's part of the backward pass.
@@ -180,14 +184,19 @@ class CellBackward {
   // After all waves. `message(u)` is as in the forward pass.
   template <class Message>
   void add_to(CellGradients& sums, Message message) const {
-    const auto d_hidden = d_gates_[0].part(0, done_.size()),
-               d_input = d_gates_[1].part(0, done_.size());
-    sums.own.add(d_hidden, [&](int64_t i) { return args_.rows[args_.inputs[done_[i]][0]]; });
-    sums.other.add(d_input, [&](int64_t i) { return message(done_[i]); });
-    sums.gap.add(d_input, [&](int64_t i) { return args_.details.encoded[done_[i]]; });
-    if (args_.details.features.cols)
-      sums.features.add(d_input,
-                        [&](int64_t i) { return args_.details.features[args_.event[done_[i]]]; });
+    const auto features = args_.details.features, encoded = args_.details.encoded;
+    const int64_t dim = args_.dim(), size = done_.size();
+    sums.own.add(d_gates_[0].part(0, size),
+                 [&](int64_t i) { return args_.rows[args_.inputs[done_[i]][0]]; });
+    const Rows whole(Gradient::kDepth, args_.d_input_weight.cols);
+    sums.input.add(d_gates_[1].part(0, size), [&](int64_t i) {
+      const int32_t u = done_[i];
+      float* row = whole[i % Gradient::kDepth];
+      copy_row(message(u), dim, row);
+      if (features.cols) copy_row(features[args_.event[u]], features.cols, row + dim);
+      copy_row(encoded[u], encoded.cols, row + dim + features.cols);
+      return row;
+    });
   }
 
  private:
