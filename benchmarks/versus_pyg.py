@@ -11,7 +11,7 @@ import streams
 import torch
 from pyg_tgn import PyGTrainer
 
-from metatgn import Config
+from metatgn import Config, _core
 from metatgn.devices import choose_device
 from metatgn.memory import CELLS
 from metatgn.models import build_model
@@ -62,7 +62,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3, help="epochs timed; the median counts")
     parser.add_argument("--events", type=int, help="train on this many events only")
+    sets = _core.instruction_sets()
+    parser.add_argument("--kernels", choices=sets, default=sets[0], help="metatgn's build")
     arguments = parser.parse_args()
+    _core.use_instruction_set(arguments.kernels)
     torch.set_num_threads(arguments.threads)
 
     print("| stream | trainer | s per epoch | ms per step | against PyG |\n|---|---|---|---|---|")

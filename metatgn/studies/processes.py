@@ -19,7 +19,6 @@ def in_processes(
     """Each job has a pool of its own, because one dead worker breaks every trial in its pool."""
     import torch
 
-    # Idle threads spin, so jobs that compete for a core slow each other many times over.
     threads = max(torch.get_num_threads() // jobs, 1)
     context, job = multiprocessing.get_context("spawn"), threading.local()
     listener, lifeline = context.Pipe(duplex=False)

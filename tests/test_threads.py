@@ -1,0 +1,38 @@
+"""Threads that have to share a core. Nothing here is timed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CROWDED = """
+import os, time
+import numpy as np
+from metatgn import _core
+
+def encode(threads):
+    arrays = {"gaps": np.arange(4000.0), "frequencies": np.geomspace(1, 1e-6, 100)}
+    arrays["encoded"] = np.empty((4000, 100), np.float32)
+    _core.encode(threads=threads, **{name: array.__dlpack__() for name, array in arrays.items()})
+    return arrays["encoded"]
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+alone = encode(1)
+calm = threads() + 1
+while threads() <= calm:
+    assert np.array_equal(encode(2), alone)
+while threads() > calm:
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.skipif(
+    not Path("/proc/self/schedstat").exists(),
+    reason="only Linux says how long a thread has queued",
+)
+def test_the_brake_goes_on_while_threads_queue_changes_no_result_and_comes_off():
+    assert subprocess.run([sys.executable, "-c", CROWDED], timeout=120).returncode == 0
