@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metatgn.config import Augmentation, Config, Device, Protocol, Selection
+from metatgn.config import Augmentation, Config, Device, Preset, Protocol, Selection
 
 
 def setting(name: str, text: str, panel: str | None = None, *flags: str, **more: Any) -> Any:
@@ -43,6 +43,17 @@ Model = Annotated[
 ]
 History = Annotated[
     bool | None, setting("history", "Counts and ages of each pair. Default: on.", "Model")
+]
+PresetOption = Annotated[
+    Preset | None, typer.Option(help="The paper's method and protocol. Flags override it.")
+]
+Neighbors = Annotated[int | None, setting("neighbors", "Latest neighbours read.", "Model")]
+Augment = Annotated[
+    bool | None,
+    setting("augment", "MeTA in every epoch, or in none. Default: while it helps.", "Tower"),
+]
+Alternate = Annotated[
+    bool | None, setting("alternate", "MeTA only while it helps, even with tower flags.", "Tower")
 ]
 ValFrom = Annotated[
     str | None, setting("val_from", "When validation starts.", "Splits", metavar="TIME")

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import metatgn
-from metatgn.config import HARD_NEGATIVES, Device, Preset, Updates
+from metatgn.config import HARD_NEGATIVES, Device, Updates
 
 from .evaluation import results_table
 from .options import (
+    Alternate,
+    Augment,
     BatchSize,
     DatasetArgument,
     Dim,
@@ -18,8 +20,10 @@ from .options import (
     Levels,
     Magnitudes,
     Model,
+    Neighbors,
     Out,
     Patience,
+    PresetOption,
     ProtocolOption,
     Seed,
     Select,
@@ -43,25 +47,20 @@ def train(
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
     force: Force = False,
     model: Model = None,
-    preset: Annotated[
-        Preset | None, typer.Option(help="The paper's method and protocol. Flags override it.")
-    ] = None,
+    preset: PresetOption = None,
     history: History = None,
     cell: Annotated[
         str | None, setting("cell", "gru, rnn or a plug-in. Default: the model's.", "Model")
     ] = None,
     dim: Dim = None,
     heads: Annotated[int | None, setting("heads", "Attention heads.", "Model")] = None,
-    neighbors: Annotated[
-        int | None, setting("neighbors", "Latest neighbours read.", "Model")
-    ] = None,
+    neighbors: Neighbors = None,
     dropout: Annotated[float | None, setting("dropout", "On attention weights.", "Model")] = None,
     updates: Annotated[
         Updates | None, setting("updates", "batched is the published TGN's rule.", "Model")
     ] = None,
-    augment: Annotated[
-        bool | None, setting("augment", "MeTA, or the plain backbone. Default: MeTA.", "Tower")
-    ] = None,
+    augment: Augment = None,
+    alternate: Alternate = None,
     levels: Levels = None,
     magnitudes: Magnitudes = None,
     period: Annotated[
@@ -113,7 +112,8 @@ def train(
 def _start(fit: "Fit", path: Path) -> None:
     config, task = fit.config, fit.task
     tower = f"MeTA on {config.augmentation.levels} level(s)"
-    tower += " while it helps" if config.alternate else ""
+    if config.alternate:
+        tower += " while it helps" if config.history else " once clean epochs stall"
     note(
         f"Training {config.model} with {tower if config.augment else 'no augmentation'} on "
         f"{task.dataset.name}: {len(task.training):,} events, {fit.model.backend} back end, "
@@ -142,7 +142,7 @@ def augment(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write the augmented graphs that the first epoch of training is fed."""
+    """Write the augmented graphs that MeTA draws for the first epoch."""
     from metatgn.data import write_table
 
     augmented = metatgn.augment(

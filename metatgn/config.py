@@ -22,6 +22,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "history": False,
         "alternate": False,
         "average": False,
+        "hard_negatives": 0.0,
         "lr": 1e-3,
     }
 }
@@ -164,6 +165,12 @@ class Config:
         elif name in ("val_from", "test_from"):
             value = str(value)
         object.__setattr__(self, name, value)
+
+    @property
+    def alternates(self) -> bool:
+        """`alternate`, with None decided."""
+        left_open = all(getattr(self, name) is None for name in ("augment", *TOWER_OPTIONS))
+        return left_open if self.alternate is None else self.alternate
 
     @property
     def augmentation(self) -> Augmentation:

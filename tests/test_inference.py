@@ -129,6 +129,16 @@ def test_unknown_ids_are_cold_nodes_and_are_counted(run):
     assert new == pytest.approx(newer, abs=1e-7) != known
 
 
+def test_two_unknown_ids_are_no_self_loop_and_score_as_they_will_once_known(run):
+    stream = Stream.open(run)
+    pairs = pd.DataFrame({"src": "x", "dst": ["y", "x"], "time": END})
+    cold = scored(stream, pairs)
+    ranked = stream.recommend("x", candidates=["y", "x"], at=END).to_pandas().set_index("dst")
+    stream.observe(A[:2].assign(**{name: pairs[name].to_numpy() for name in pairs}))
+    assert_allclose([ranked.score[["y", "x"]], scored(stream, pairs)], [cold, cold], atol=1e-6)
+    assert abs(cold[0] - cold[1]) > 1e-5
+
+
 def test_an_embedding_reflects_a_single_event_and_the_time_of_the_query():
     stream = Stream.open(metatgn.train(metatgn.prepare(KNOWN, "shop"), **SMALL))
     stream.observe(A[:1].assign(src="once"))

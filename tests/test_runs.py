@@ -75,7 +75,7 @@ def test_a_full_disk_is_a_message_and_the_run_resumes(cli, tmp_path, monkeypatch
 
 
 def test_resume_refuses_other_options_and_other_data(cli):
-    resume = ("--out", metatgn.train("shop", **SMALL).path, "--resume")
+    resume = ("--out", metatgn.train("shop", **SMALL, period=10).path, "--resume")
     assert cli.error("train", *resume, "--lr", 0.5).startswith("--resume keeps the run's --lr")
     assert "not on demo" in cli.error("train", "demo", *resume)
     assert len(cli.json("train", "shop", *resume, "--levels", 2)["epochs"]) == 1

@@ -1,5 +1,8 @@
 """The optimiser, the negatives that it learns from, and what a run chooses on validation."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +82,7 @@ def test_hard_negatives_leave_the_probabilities_calibrated():
         ({"history": False}, "....MMMM.."),
         ({"levels": 2}, "MMMMMMMMMM"),
         ({"augment": True, "history": False}, "MMMMMMMMMM"),
+        ({"levels": 3, "alternate": True}, "MMMM....MM"),
         ({"preset": "paper"}, "MMMMMMMMMM"),
         ({"augment": False}, ".........."),
     ],
@@ -86,8 +90,10 @@ def test_hard_negatives_leave_the_probabilities_calibrated():
 )
 def test_a_run_changes_sides_when_validation_stalls_unless_its_tower_was_given(options, expected):
     config = MODELS["tgn"].settle(Config.of(patience=4, **options))
-    values = [0.5, 0.6, 0.6, 0.5, 0.6, 0.7, 0.6, 0.6, 0.6]
-    assert "".join(".M"[is_augmented(config, values[:i])] for i in range(10)) == expected
+    log = []
+    for waited in 0, 0, 0, 1, 2, 3, 0, 1, 2, 3:
+        log.append({"augmented": is_augmented(config, log, waited)})
+    assert "".join(".M"[entry["augmented"]] for entry in log) == expected
 
 
 def test_a_run_that_changes_sides_logs_them_and_resumes_to_the_same_weights(tmp_path):
@@ -99,6 +105,8 @@ def test_a_run_that_changes_sides_logs_them_and_resumes_to_the_same_weights(tmp_
     assert same == [True] * change + [False]
 
     metatgn.train(DATA, out=tmp_path / "run", **options | {"epochs": change})
+    with pytest.raises(metatgn.MetaTGNError, match="--alternate"):
+        metatgn.train(out=tmp_path / "run", resume=True, period=10)
     resumed = metatgn.train(out=tmp_path / "run", resume=True, epochs=12)
     assert [entry["loss"] for entry in resumed.epochs] == [entry["loss"] for entry in whole.epochs]
 
@@ -108,3 +116,16 @@ def test_select_mrr_keeps_the_epoch_that_ranks_best():
     mrr = [entry["val_mrr"] for entry in run.epochs]
     assert run.best_epoch == 1 + np.argmax(mrr)
     assert metatgn.evaluate(run.path, split="val", candidates=200).test["mrr"] == max(mrr)
+
+
+def test_the_paper_preset_has_no_hard_negatives_even_with_history():
+    assert MODELS["tgn"].settle(Config.of("paper", history=True)).hard_negatives == 0
+
+
+def test_a_finished_fit_frees_its_task_without_the_garbage_collector():
+    gc.disable()
+    try:
+        task = weakref.ref(fitted(DATA).task)
+        assert task() is None
+    finally:
+        gc.enable()

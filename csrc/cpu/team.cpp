@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <fstream>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -44,7 +45,11 @@ void brake_if_crowded() {
   const auto before = std::exchange(waited, queued());
   if (4 * (waited - before) < now - std::exchange(checked, now)) return;
   brake_until = now + kBraking;
-  if (!braking.test_and_set()) std::thread(brake).detach();
+  try {
+    if (!braking.test_and_set()) std::thread(brake).detach();
+  } catch (const std::system_error&) {
+    // No more threads are allowed, and the work only takes longer.
+  }
 }
 
 }  // namespace

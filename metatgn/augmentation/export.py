@@ -1,4 +1,4 @@
-"""`augment`: the graphs that the first epoch of training is fed, in the user's terms."""
+"""`augment`: the graphs that MeTA draws for the first epoch, in the user's terms."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

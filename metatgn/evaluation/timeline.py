@@ -32,7 +32,7 @@ class Snapshot:
 
 
 class Timeline:
-    """Node number `nodes` is a spare that never has an event. It stands for any unknown node."""
+    """Node numbers from `nodes` on have no events. A query may use them for unknown nodes."""
 
     def __init__(self, model: Model, task: Task) -> None:
         data = task.dataset
@@ -105,17 +105,21 @@ class Timeline:
         for side in self._first:
             self._note_first(side, first)
         if self._replay:
-            self._replay.grow(nodes + 1)
+            self._replay.grow(nodes)
             self._queued += len(order)
             self._replay.feed(self._feed(slice(first, None)))
 
-    def scorer(self, time: np.ndarray) -> ModelScorer:
-        """A scorer for these sorted times, over the latest memory that has seen none of them."""
+    def scorer(self, time: np.ndarray, nodes: int = 0) -> ModelScorer:
+        """A scorer for these sorted times, over the latest memory that has seen none of them.
+
+        It can be asked about that many `nodes`, if they are more than the known ones.
+        """
         tick = self.clock.ticks(time[:1])[0]
         live = self._replay is not None and self._replay.planner.horizon < tick
         if not live and self._replay is not None and time[0] >= self["time"][-1]:
             self.take_snapshot()  # so that the next such query has less to repeat
-        return ModelScorer(self.model, self._replay_before(tick))
+        (replay := self._replay_before(tick)).grow(nodes)
+        return ModelScorer(self.model, replay)
 
     def take_snapshot(self) -> Snapshot:
         last = self["time"][-1:]
@@ -124,8 +128,8 @@ class Timeline:
             pass
         planner = replay.planner
         self.snapshot = Snapshot(
-            replay.table[: planner.slots].to("cpu", copy=True),
-            torch.from_numpy(planner.stamps()),
+            replay.table[: self.nodes].to("cpu", copy=True),
+            torch.from_numpy(planner.stamps()[: self.nodes]),
             torch.tensor(planner.horizon),
             torch.tensor(self._queued - replay.pending),
         )
@@ -136,7 +140,7 @@ class Timeline:
         fed, replay = int(start.fed) if start else 0, self._replay
         if replay and replay.planner.horizon < tick and self._queued - replay.pending >= fed:
             return replay
-        replay = self.model.replay(self.clock, self.nodes + 1, self.features)
+        replay = self.model.replay(self.clock, self.nodes, self.features)
         if start:
             replay.table[: len(start.states)] = start.states
             replay.planner.restore(start.stamps.numpy(), int(start.horizon))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from metatgn.classification import Head
 from metatgn.classification.head import head_inputs
 from metatgn.config import Device
 from metatgn.data import Rows, Source, read_rows
+from metatgn.data.nodes import Nodes
 from metatgn.errors import InputError, StorageError
 from metatgn.evaluation.negatives import pair_keys
 from metatgn.evaluation.timeline import Snapshot, Timeline
@@ -79,9 +81,10 @@ class Stream:
         if top < 1:
             raise InputError(f"--top must be at least 1, not {top}.")
         timeline, time = self.timeline, self._time(at)
-        src, src_ids = self._nodes(sources, "src", time)
-        dst, dst_ids = self._nodes(candidates, "dst", time)
-        scorer = timeline.scorer(np.array([time]))
+        src, nodes = self._nodes(sources, "src", time, self.added.nodes)
+        dst, nodes = self._nodes(candidates, "dst", time, nodes)
+        src_ids, dst_ids = nodes.ids(src), nodes.ids(dst)
+        scorer = timeline.scorer(np.array([time]), len(nodes))
         ranking = Ranking(scorer, src, dst, time)
         moment = timeline.size, scorer.replay.planner.horizon
         seen = np.empty(0, np.int64)
@@ -106,10 +109,7 @@ class Stream:
                 yield pa.table(list(columns), names=["src", "rank", "dst", "score"])
                 check_moment()
 
-        unknown = [
-            *src_ids.filter(src == timeline.nodes).to_pylist(),
-            *dst_ids.filter(dst == timeline.nodes).to_pylist(),
-        ]
+        unknown = self._unknown(nodes)
         if len(src) * min(top, len(dst)) > ROWS_IN_MEMORY:
             return Answer(pieces, unknown)
         tables = [*pieces()]
@@ -179,17 +179,18 @@ class Stream:
 
     def _scored(self, rows: Rows, labelled: bool) -> Answer:
         order, scores = np.argsort(rows.time, kind="stable"), np.empty((1 + labelled, len(rows)))
-        ends = np.minimum(np.column_stack([rows.src, rows.dst]), self.timeline.nodes)
+        ends = np.column_stack([rows.src, rows.dst])
+        scorer = partial(self.timeline.scorer, nodes=len(rows.nodes))
         blocks = [order[i : i + _PAIRS_AT_ONCE] for i in range(0, len(rows), _PAIRS_AT_ONCE)]
         for block in blocks:
             (src, dst), time = ends[block].T, rows.time[block]
-            scores[0, block] = self.timeline.scorer(time)(src, dst[:, None], time)[:, 0]
+            scores[0, block] = scorer(time)(src, dst[:, None], time)[:, 0]
         if labelled and self.head:
             for block in blocks:
                 time, features = rows.time[block], torch.from_numpy(rows.features[block])
-                scorer, source_only = self.timeline.scorer(time), bool(self.head.source_only)
+                source_only = bool(self.head.source_only)
                 scores[1, block] = self.head.scores(
-                    head_inputs(scorer, ends[block], time, features, source_only)
+                    head_inputs(scorer(time), ends[block], time, features, source_only)
                 )
         added, names = ["score", "label_score"][: len(scores)], rows.table.column_names
         for name in set(added) & set(names):
@@ -198,17 +199,19 @@ class Stream:
                 spare = f"input_{spare}"
             names[names.index(name)] = spare
         table = pa.table([*rows.table.columns, *scores], names=names + added)
-        unknown = np.arange(self.timeline.nodes, len(rows.nodes))
-        return Answer(lambda: [table], rows.nodes.ids(unknown).to_pylist() if len(unknown) else [])
+        return Answer(lambda: [table], self._unknown(rows.nodes))
+
+    def _unknown(self, nodes: Nodes) -> list[str]:
+        numbers = np.arange(self.timeline.nodes, len(nodes))
+        return nodes.ids(numbers).to_pylist() if len(numbers) else []
 
     def _time(self, at: Time | None) -> int | float:
         return self.timeline.present if at is None else self.added.schema.parse_time(at)
 
     def _nodes(
-        self, ids: Ids | None, side: Literal["src", "dst"], time: float
-    ) -> tuple[np.ndarray, pa.Array]:
-        """Distinct nodes, by number and by id."""
-        nodes = self.added.nodes
+        self, ids: Ids | None, side: Literal["src", "dst"], time: float, nodes: Nodes
+    ) -> tuple[np.ndarray, Nodes]:
+        """Distinct numbers, and `nodes` with any unknown ids added."""
         if ids is None:
             numbers = self.timeline.seen(side, time)
             if not len(numbers):
@@ -218,4 +221,4 @@ class Stream:
             if not len(numbers):
                 raise InputError("The list of ids is empty.")
             numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
-        return np.minimum(numbers, self.timeline.nodes), nodes.ids(numbers)
+        return numbers, nodes

@@ -13,7 +13,7 @@ from metatgn.models.embeddings import Embedding, NoEmbedding, ProjectedState, St
 from metatgn.models.walks import WalkVectors
 from metatgn.registry import Registry
 
-MEMORY = frozenset({"augment", *TOWER_OPTIONS, "cell", "updates", "history"})
+MEMORY = frozenset({"augment", "alternate", *TOWER_OPTIONS, "cell", "updates", "history"})
 ATTENTION = frozenset({"neighbors", "heads", "dropout", "history"})
 
 
@@ -37,10 +37,8 @@ class Backbone:
         history = "history" in self.obeys and config.history is not False
         tower = asdict(config.augmentation) if augment else {}
         hard = HARD_NEGATIVES * history if config.hard_negatives is None else config.hard_negatives
-        left_open = all(getattr(config, name) is None for name in ("augment", *TOWER_OPTIONS))
-        alternate = augment and (left_open if config.alternate is None else config.alternate)
         settled: dict[str, Any] = {
-            "alternate": alternate,
+            "alternate": augment and config.alternates,
             "augment": augment,
             "history": history,
             "hard_negatives": hard,
@@ -48,7 +46,7 @@ class Backbone:
         return replace(config, cell=config.cell or self.cell, **settled | tower)
 
 
-_ALWAYS_OBEYED = [("augment", False), ("history", False)]
+_ALWAYS_OBEYED = [("augment", False), ("alternate", False), ("history", False)]
 
 MODELS: Registry[Backbone] = Registry(
     "model",

@@ -16,7 +16,7 @@ from metatgn.reporting.study_files import write_study
 from metatgn.storage import MANIFEST, home
 from metatgn.studies import summary
 from metatgn.studies.design import Design
-from metatgn.studies.runner import MAX_JOBS, check_count, run_trials
+from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.study import Study
 from metatgn.studies.targets import NAMES, TARGETS
 from metatgn.studies.trials import Outcome, code_version
@@ -47,7 +47,8 @@ def reproduce(
     at the start, and another as each trial ends.
     """
     options = {name: value for name, value in options.items() if value is not None}
-    _check(seeds, jobs, ray, Config.of(**options))
+    check_count("--seeds", seeds, MAX_SEEDS)
+    check_workers(Config.of(**options), jobs, ray)
     chosen, data = _choose("TARGET", targets, TARGETS), _load(datasets)
     rows_of = _choose("--models", "all" if models is None else models, NAMES)
     design = Design.make(chosen, data, rows_of, seeds, options)
@@ -115,15 +116,6 @@ def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
         "code": code_version(),
         "machines": sorted({outcome.machine for outcome in outcomes.values()} - {""}),
     }
-
-
-def _check(seeds: int, jobs: int | None, ray: str | None, config: Config) -> None:
-    check_count("--seeds", seeds, MAX_SEEDS)
-    check_count("--jobs", jobs, MAX_JOBS)
-    if config.device == "cuda" and ray is None:
-        from metatgn.devices import choose_device
-
-        choose_device(config.device)
 
 
 def _choose(what: str, given: str | Iterable[str], known: Collection[str]) -> list[str]:

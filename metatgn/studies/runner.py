@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from metatgn.config import Config
 from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 from metatgn.studies.cluster import on_cluster
@@ -19,6 +20,14 @@ _COSTS = {"edgebank": 0, "ctdne": 0.5, "jodie": 0.5, "tgat": 5}
 def check_count(name: str, value: int | None, most: int) -> None:
     if value is not None and not (isinstance(value, int) and 1 <= value <= most):
         raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+
+
+def check_workers(config: Config, jobs: int | None, ray: str | None) -> None:
+    check_count("--jobs", jobs, MAX_JOBS)
+    if config.device == "cuda" and ray is None:
+        from metatgn.devices import choose_device
+
+        choose_device(config.device)
 
 
 def run_trials(

@@ -80,7 +80,7 @@ class Trial:
         """All that decides the outcome. Two spellings of one tower are the same trial."""
         ignored = {"threads", "levels", *(entry.name for entry in fields(Augmentation))}
         options = {k: v for k, v in asdict(self.config).items() if k not in ignored}
-        options |= asdict(self.config.augmentation)
+        options |= asdict(self.config.augmentation) | {"alternate": self.config.alternates}
         return {"config": options, "floor": self.floor, "data": self.data, "code": code_version()}
 
     @cached_property

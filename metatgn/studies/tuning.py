@@ -4,6 +4,7 @@ The search is a pure function of its seed and of the trials' outcomes, and those
 resume it is to run it again.
 """
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from metatgn.errors import InputError, TrainingError
 from metatgn.models import MODELS
 from metatgn.progress import Progress, silent
 from metatgn.split import Split
-from metatgn.studies.runner import MAX_JOBS, check_count, run_trials
+from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.trials import Outcome, Trial, fingerprint
 from metatgn.task import DatasetLike, dataset_or_default
 
@@ -64,9 +65,9 @@ def tune(
 ) -> Tuning:
     """Search on validation data. `options` are those of `train`, and are held as given."""
     check_count("--trials", trials, MAX_TRIALS)
-    check_count("--jobs", jobs, MAX_JOBS)
     given = chosen_options(**options)
     config, data = Config.of(**given), dataset_or_default(dataset)
+    check_workers(config, jobs, ray)
     Split.make(data, config)
     search, digest = _Search(config, given), fingerprint(data)
     attempts: list[Attempt] = []
@@ -85,7 +86,8 @@ def tune(
             raise TrainingError(f"Every trial failed. The first: {attempts[0].error}")
     best = max(attempts, key=lambda attempt: attempt.value or 0)
     named = {name: value for name, value in options.items() if name not in ("device", "threads")}
-    command = shlex.join(["metatgn", "train", data.name, *command_line(named | best.options)])
+    source = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else data.name
+    command = shlex.join(["metatgn", "train", source, *command_line(named | best.options)])
     return Tuning(data.name, search.metric, best.options, best.value or 0, command, attempts)
 
 

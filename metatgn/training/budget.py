@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import torch
 
 from metatgn.config import Config
 from metatgn.errors import InputError
@@ -18,6 +19,7 @@ def estimate(config: Config, task: Task) -> dict[str, int]:
     """Bytes by use, each named with what makes it smaller."""
     levels, dim, features = config.augmentation.levels, config.dim, task.edge_encoder.width
     events, nodes, message = len(task.dataset), len(task.dataset.nodes), 2 * dim + features
+    threads = config.threads or torch.get_num_threads()
     batch = min(config.batch_size, len(task.training))
     updates = 2 * max(batch * levels, MAX_COPIES) + 3 * batch
     per_query = 4 * config.heads * message + config.neighbors * (features + 2 * dim)
@@ -27,8 +29,9 @@ def estimate(config: Config, task: Task) -> dict[str, int]:
         "events (lower --levels, or train on fewer)": 100 * events
         + 300 * levels * min(events, BLOCK)
         + min(4 * events * features, IN_MEMORY_BYTES),
-        # Each weight has a gradient, two moments, an average and a best copy.
-        "weights (lower --dim)": 6 * 4 * dim * (5 * message + 9 * dim),
+        # Each weight has a gradient, two moments, an average and a best copy, and each thread
+        # packs it and sums its gradient.
+        "weights (lower --dim)": (6 + threads) * 4 * dim * (5 * message + 9 * dim),
         "one step (lower --batch-size)": 4
         * (updates * (2 * message + 18 * dim) + 3 * batch * per_query),
     }

@@ -1,6 +1,5 @@
 """Epochs with validation and early stopping, and the checkpoint that lets them go on later."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -22,19 +21,17 @@ RANKED_EVENTS, RANKED_AMONG = 2000, 200
 """To select by MRR, at most so many validation events are each ranked among so many false ones."""
 
 
-def is_augmented(config: Config, validation: Sequence[float]) -> bool:
-    """Whether the epoch that follows these results is augmented.
+def is_augmented(config: Config, log: Sequence[dict[str, float]], waited: int) -> bool:
+    """Whether the next epoch is augmented, when the last `waited` have brought no gain.
 
-    An alternating run changes sides whenever half its patience has brought no gain. It starts with
-    MeTA, unless it lacks history features: then the order of events must be learnt first.
+    An alternating run changes sides once that is half its patience. It starts with MeTA, unless it
+    lacks history features: then the order of events must be learnt first.
     """
     if not config.alternate:
         return bool(config.augment)
-    augmented, best, waited = bool(config.history), -math.inf, 0
-    for value in validation:
-        best, waited = max(best, value), 0 if value > best else waited + 1
-        augmented ^= waited == (config.patience + 1) // 2
-    return augmented
+    if not log:
+        return bool(config.history)
+    return bool(log[-1]["augmented"]) ^ (waited == (config.patience + 1) // 2)
 
 
 class Fit:
@@ -75,7 +72,7 @@ class Fit:
             epoch, started = len(self.log) + 1, time.perf_counter()
             if epoch == 1:
                 self.model.embedding.pretrain(self.task, config.seed)
-            augmented = is_augmented(config, [past[self._metric] for past in self.log])
+            augmented = is_augmented(config, self.log, len(self.log) - self.best_epoch)
             loss = self._trainer.epoch(epoch, progress, None if augmented else PLAIN)
             entry = {"epoch": epoch, "augmented": augmented, "loss": loss}
             trained = time.perf_counter()

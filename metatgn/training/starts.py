@@ -58,6 +58,8 @@ def from_checkpoint(contents: Contents, dataset: str | None, options: dict[str, 
     stored, task = Config.of(**contents.meta["config"]), Task.read(contents)
     if dataset not in (None, task.dataset.name):
         raise InputError(f"{contents.root} was trained on {task.dataset.name}, not on {dataset}.")
+    if options.keys() & {"augment", *TOWER_OPTIONS}:
+        options = options | {"alternate": options.get("alternate", False)}
     config = Config.of(**asdict(stored) | options)
     fixed = [name for name in options if name not in _FREE_ON_RESUME]
     _check_unchanged(stored, config, fixed, "--resume")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from metatgn.augmentation import augmented_feed
-from metatgn.config import Augmentation
+from metatgn.config import Augmentation, Config
 from metatgn.errors import TrainingError
 from metatgn.evaluation.negatives import distinct
 from metatgn.memory import EventFeatures, Plan, Replay, Step
@@ -30,6 +30,12 @@ _CERTAIN = 1e30
 """Added to a logit, it leaves no error: for the predictions that are only padding."""
 
 
+def _example_source(
+    task: Task, pool: np.ndarray, config: Config, first: int, end: int
+) -> ExampleSource:
+    return ExampleSource(task.dataset, task.training[first:end], pool, config)
+
+
 class Trainer:
     """An epoch depends only on the weights, the optimiser's state, the seed and its own number."""
 
@@ -41,17 +47,14 @@ class Trainer:
         # Gradients are summed over a batch. To Adam that is their mean with a larger epsilon.
         self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
-        self._pool = distinct(self.clean.dst)
-        self._source = lru_cache(1)(self.example_source)
+        # Most streams are one block, whose source then serves every epoch.
+        source = partial(_example_source, task, distinct(self.clean.dst), self.config)
+        self.example_source = lru_cache(1)(source)
         # A captured step finds its inputs and leaves its results at fixed addresses.
         self._truth = self.optimizer.weights[0].new_tensor([1, 0])
         self._certain = self._truth.new_tensor([_CERTAIN, -_CERTAIN])
         self._logits = self._truth.new_zeros(self.config.batch_size, 2)
         self._loss = self._truth.new_zeros((), dtype=torch.float64)
-
-    def example_source(self, first: int, end: int) -> ExampleSource:
-        events = self.task.training[first:end]
-        return ExampleSource(self.task.dataset, events, self._pool, self.config)
 
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
@@ -105,7 +108,8 @@ class Trainer:
     def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
         """Those with predictions, each to be learnt from at once. Any others are executed here."""
         for block in self.clean.blocks():
-            clean, examples = self.clean[block], self._source(block.start, block.stop).draw(number)
+            clean = self.clean[block]
+            examples = self.example_source(block.start, block.stop).draw(number)
             copies = augmented_feed(clean, augmentation, self.config.seed, number)
             replay.feed(copies, "memory", "neighbors")
             replay.feed(clean, "history")
