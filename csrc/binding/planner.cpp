@@ -69,8 +69,8 @@ void add_lists(py::dict& members, const std::string& prefix, const NeighborLists
 }
 
 py::dict step(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
-              const Array<double>& stamps) {
-  const Plan plan = planner.step(predictions(nodes, ticks, stamps));
+              const Array<double>& stamps, int threads) {
+  const Plan plan = planner.step(predictions(nodes, ticks, stamps), threads);
   const py::ssize_t updates = plan.gaps.size(), width = nodes.shape(1);
   const std::vector<py::ssize_t> by_prediction{plan.predictions, width};
   py::dict members("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),
@@ -120,7 +120,7 @@ void bind_planner(py::module_& module) {
       .def("feed", &feed, "src"_a, "dst"_a, "event"_a, "level"_a, "stamp"_a, "release"_a,
            "audience"_a)
       .def("release", &Planner::release)
-      .def("step", &step)
+      .def("step", &step, "nodes"_a, "ticks"_a, "stamps"_a, "threads"_a = 1)
       .def("describe", &describe)
       .def("stamps", [](const Planner& planner) { return to_array(planner.stamps()); })
       .def("restore", [](Planner& planner, const Array<double>& stamps,

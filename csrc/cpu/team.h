@@ -1,8 +1,9 @@
-// The threads of the CPU kernels. They are OpenMP's, and so the same as torch's.
+// The threads of the CPU kernels and the planner. They are OpenMP's, and so the same as torch's.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <functional>
 
 namespace metatgn::team {
@@ -29,6 +30,24 @@ template <class Visit>
 void share(int64_t first, int64_t end, int64_t most, Visit visit) {
   own_part(first, end, most, visit);
   barrier();
+}
+
+// Does two independent jobs, at once if there are two threads. Either may throw.
+inline void both(int threads, const std::function<void()>& first,
+                 const std::function<void()>& second) {
+  std::exception_ptr failures[2];
+  run(std::clamp(threads, 1, 2), [&] {
+    own_part(0, 2, 1, [&](int64_t job, int64_t) {
+      try {
+        job ? second() : first();
+      } catch (...) {
+        failures[job] = std::current_exception();
+      }
+    });
+  });
+  for (const auto& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 }  // namespace metatgn::team

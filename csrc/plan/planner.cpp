@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "cpu/team.h"
 #include "plan/numbering.h"
 #include "require.h"
 
@@ -94,31 +95,40 @@ void Planner::check(const Predictions& predictions) const {
   const size_t reach = rules_.neighbors + size_t{1};
   const size_t reads = rules_.reading == Reading::kTwoHops ? reach * reach : reach;
   require(nodes.size() <= (size_t{1} << 30) / reads, "too many queries");
-  require(ticks.empty() || ticks.front() > horizon_, "a prediction would see its own future");
+  require(ticks.empty() || ticks.front() > horizon(), "a prediction would see its own future");
   require(std::is_sorted(ticks.begin(), ticks.end()), "predictions are not in time order");
   for (int32_t node : nodes) check_node(node == -1 ? 0 : node);
 }
 
-Plan Planner::step(const Predictions& predictions) {
+// Whether more copies are due than one step may feed.
+bool Planner::crowded(Tick now) const {
+  return for_memory_.has_due((rules_.max_copies / group() + size_t{1}) * group(), now);
+}
+
+// History has no part in the tower, so another thread describes it meanwhile.
+Plan Planner::step(const Predictions& predictions, int threads) {
   check(predictions);
+  const auto ticks = predictions.ticks;
+  const size_t count =
+      std::ranges::partition_point(ticks, [&](Tick now) { return !crowded(now); }) - ticks.begin();
+  Plan plan;
+  std::vector<float> history;
+  team::both(
+      history_ ? threads : 1, [&] { plan = plan_tower(predictions, count); },
+      [&] { history = describe(predictions, count); });
+  plan.history = std::move(history);
+  return plan;
+}
+
+Plan Planner::plan_tower(const Predictions& predictions, size_t count) {
   Step step;
   step.draft.reads.reserve(predictions.nodes.size() * rules_.neighbors);
-  std::vector<float> history;
-  for (size_t i = 0; i < predictions.ticks.size(); ++i) {
+  if (count == 0 && !predictions.ticks.empty()) advance(step, predictions.ticks[0]);
+  for (size_t i = 0; i < count; ++i) {
     const Tick now = predictions.ticks[i];
-    const size_t room = (rules_.max_copies - step.copies) / group() * group();
-    const bool crowded = for_memory_.has_due(room + group(), now);
-    if (crowded && i > 0) break;
-
-    if (std::exchange(tie_, now) != now) settle_counters(step);
-    release(now);
-    for (size_t fed = 0; fed < room && for_memory_.has_due(group(), now); fed += group())
-      feed_group(step);
-    if (crowded) break;
-
+    advance(step, now);
     const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
     for (int32_t node : nodes) query(step, node, now, predictions.stamps[i]);
-    describe(predictions, i, history);
     if (rules_.period > 0 && nodes.size() >= 2) {
       if (nodes[0] >= 0) uncounted_.push_back(nodes[0]);
       if (nodes[1] >= 0 && nodes[1] != nodes[0]) uncounted_.push_back(nodes[1]);
@@ -127,47 +137,55 @@ Plan Planner::step(const Predictions& predictions) {
   }
   commit(step);
   const bool by_updates = rules_.reading == Reading::kUpdates;
-  Plan plan = lay_out(
-      step.draft, {.slots_per_node = rules_.levels * parts(),
-                   .query_neighbors = by_updates ? 0 : rules_.neighbors,
-                   .update_neighbors = rules_.reading == Reading::kQueries ? 0 : rules_.neighbors,
-                   .message_rows = by_updates,
-                   .gradient = rules_.gradient});
-  plan.history = std::move(history);
-  return plan;
+  return lay_out(step.draft,
+                 {.slots_per_node = rules_.levels * parts(),
+                  .query_neighbors = by_updates ? 0 : rules_.neighbors,
+                  .update_neighbors = rules_.reading == Reading::kQueries ? 0 : rules_.neighbors,
+                  .message_rows = by_updates,
+                  .gradient = rules_.gradient});
+}
+
+void Planner::advance(Step& step, Tick now) {
+  if (std::exchange(tie_, now) != now) settle_counters(step);
+  release_neighbors(now);
+  const size_t room = rules_.max_copies - group();
+  while (step.copies <= room && for_memory_.has_due(group(), now)) feed_group(step);
 }
 
 std::vector<float> Planner::describe(const Predictions& predictions) {
   check(predictions);
-  std::vector<float> features;
-  for (size_t i = 0; i < predictions.ticks.size(); ++i) {
-    release(predictions.ticks[i]);
-    describe(predictions, i, features);
+  return describe(predictions, predictions.ticks.size());
+}
+
+std::vector<float> Planner::describe(const Predictions& predictions, size_t count) {
+  if (!history_) return {};
+  const size_t each = (std::max<size_t>(predictions.width, 1) - 1) * History::kFeatures;
+  std::vector<float> features(count * each);
+  for (size_t i = 0; i < count; ++i) {
+    release_history(predictions.ticks[i]);
+    if (each == 0) continue;
+    const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
+    history_->describe(nodes[0], nodes.subspan(1), predictions.stamps[i], &features[i * each]);
   }
   return features;
 }
 
-void Planner::describe(const Predictions& predictions, size_t i, std::vector<float>& features) {
-  if (!history_ || predictions.width < 2) return;
-  const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
-  const size_t start = features.size();
-  features.resize(start + (nodes.size() - 1) * History::kFeatures);
-  history_->describe(nodes[0], nodes.subspan(1), predictions.stamps[i], &features[start]);
-}
-
-// Batched updates hold the history back too.
-void Planner::release(Tick now) {
+void Planner::release_neighbors(Tick now) {
   while (for_neighbors_.has_due(1, now)) {
     const auto [release, stamp, src, dst, event, level] = for_neighbors_.pop();
     adjacency_.add(index(src, level), {release, stamp, dst, event});
     if (dst != src) adjacency_.add(index(dst, level), {release, stamp, src, event});
     horizon_ = std::max(horizon_, release);
   }
+}
+
+// Batched updates hold the history back too.
+void Planner::release_history(Tick now) {
   for (const int32_t batch = std::max(rules_.batch, 1); for_history_.has_due(batch, now);) {
     for (int32_t i = 0; i < batch; ++i) {
       const Copy copy = for_history_.pop();
       history_->add(copy.src, copy.dst, copy.stamp);
-      horizon_ = std::max(horizon_, copy.release);
+      history_horizon_ = copy.release;
     }
   }
 }

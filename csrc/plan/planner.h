@@ -2,6 +2,7 @@
 // None of it depends on the weights, so it runs ahead of the arithmetic and serves all back ends.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -59,18 +60,18 @@ class Planner {
   void feed(std::span<const Copy> copies, Audience audience);
 
   // Bring the adjacency and the history up to `now`, as a prediction at that time would.
-  void release(Tick now);
+  void release(Tick now) { release_neighbors(now), release_history(now); }
 
   // Plan as many of the predictions as fit in one step. If too many copies are due before the
   // first, the plan feeds the oldest of them and predicts nothing.
-  Plan step(const Predictions& predictions);
+  Plan step(const Predictions& predictions, int threads);
 
   // The history features of a step's predictions, with no plan: [predictions, width - 1, features].
   std::vector<float> describe(const Predictions& predictions);
   int32_t history_features() const { return history_ ? History::kFeatures : 0; }
 
   // The latest release that has been fed. Only later times can be predicted.
-  Tick horizon() const { return horizon_; }
+  Tick horizon() const { return std::max(horizon_, history_horizon_); }
   size_t pending() const { return for_memory_.copies.size(); }
 
   // The stamp of each state, NaN if it was never updated. With the table and the pending copies,
@@ -96,6 +97,10 @@ class Planner {
   void check_node(int32_t node) const;
   void check(const Predictions& predictions) const;
 
+  bool crowded(Tick now) const;
+  Plan plan_tower(const Predictions& predictions, size_t count);
+  void advance(Step& step, Tick now);
+  void release_neighbors(Tick now);
   void feed_group(Step& step);
   void settle_counters(Step& step);
   void commit(Step& step);
@@ -104,19 +109,25 @@ class Planner {
   Ref recomputed(Step& step, int32_t node);
   Ref first_layer(Step& step, const Neighbor& at);
   Draft::Range read_neighbors(Step& step, int32_t node, int32_t level, Tick tick, double stamp);
-  void describe(const Predictions& predictions, size_t i, std::vector<float>& features);
+
+  // These two touch only the last three members below.
+  std::vector<float> describe(const Predictions& predictions, size_t count);
+  void release_history(Tick now);
 
   Rules rules_;
   std::vector<State> states_;  // [nodes, levels]
   std::vector<int32_t> counters_;
   Adjacency adjacency_;  // [nodes, levels]
-  std::optional<History> history_;
-  Queue for_memory_, for_neighbors_, for_history_;
+  Queue for_memory_, for_neighbors_;
   Tick horizon_ = kNever;
 
   // Ends of the events predicted at `tie_`. They are counted once the whole tie is predicted.
   Indices uncounted_;
   Tick tie_ = kNever;
+
+  alignas(64) std::optional<History> history_;
+  Queue for_history_;
+  Tick history_horizon_ = kNever;
 };
 
 }  // namespace metatgn

@@ -127,7 +127,8 @@ class Replay:
         while done < len(nodes):
             batch = slice(done, done + batch_size)
             self._hand_over(ticks[batch])
-            plan = Plan.from_arrays(self.planner.step(nodes[batch], ticks[batch], stamps[batch]))
+            asked = nodes[batch], ticks[batch], stamps[batch]
+            plan = Plan.from_arrays(self.planner.step(*asked, torch.get_num_threads()))
             done += plan.predictions
             yield plan
 
