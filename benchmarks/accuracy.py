@@ -13,8 +13,8 @@ import metatgn
 VARIANTS: dict[str, dict[str, Any]] = {
     "batched": {"history": False, "augment": False, "updates": "batched"},
     "exact": {"history": False, "augment": False},
-    "paper-meta": {"history": False, "levels": 2},
     "meta": {"history": False},
+    "meta-always": {"history": False, "augment": True},
     "history": {"augment": False},
     "default": {},
 }
