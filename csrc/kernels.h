@@ -2,6 +2,7 @@
 // every index; the CUDA kernels check indices themselves. Plans are described in plan/plan.h.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 namespace metatgn {
@@ -21,7 +22,10 @@ struct Matrix {
   int64_t rows, cols, stride;
 
   constexpr T* operator[](int64_t row) const { return data + row * stride; }
-  constexpr operator Matrix<const T>() const { return {data, rows, cols, stride}; }
+  template <std::same_as<const T> Constant>
+  constexpr operator Matrix<Constant>() const {
+    return {data, rows, cols, stride};
+  }
 
   constexpr Matrix part(int64_t first, int64_t count) const {
     return {data + first * stride, count, cols, stride};

@@ -44,12 +44,16 @@ def test_every_index_out_of_range_stops_the_kernel(monkeypatch, bad):
             if torch.is_tensor(tensor) and tensor.dtype == torch.int32:
                 broken = tensor.clone()
                 broken[len(broken) // 2 :] = bad
-                # Torch would refuse some of them too, but only after the kernel.
-                with pytest.raises(RuntimeError, match="trapped"):
+                # Torch loads the rows. It would refuse some others too, but only after the kernel.
+                loads = operation is ops.tower and position == 1
+                error, message = (
+                    (IndexError, "out of range") if loads else (RuntimeError, "trapped")
+                )
+                with pytest.raises(error, match=message):
                     result = operation(*inputs[:position], broken, *inputs[position + 1 :])
                     result[0].sum().backward()
                 tried += 1
-    assert tried == 11
+    assert tried == 12
 
 
 def test_a_tensor_on_the_host_is_refused_by_a_gpu_launch():
