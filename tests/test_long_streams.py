@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from streams import SMALL, awkward, clean_feed, communities, fitted, uniform
+from torch.testing import assert_close
 
 import metatgn
 from metatgn.augmentation import augmented_feed
@@ -58,3 +59,11 @@ def test_augment_writes_what_each_block_is_fed(shrink):
     for number, level in enumerate(written.levels):
         fed = np.concatenate([feed.event[feed.level == number] for feed in feeds])
         assert np.array_equal(np.sort(level.copies.original), np.sort(fed))
+
+
+def test_features_too_large_for_memory_are_mapped_and_train_the_same_weights(monkeypatch):
+    held = fitted(communities(600))
+    monkeypatch.setattr("metatgn.task.IN_MEMORY_BYTES", 0)
+    mapped = fitted(communities(600))
+    assert [isinstance(fit.task.features, np.memmap) for fit in (held, mapped)] == [False, True]
+    assert_close(mapped.model.state_dict(), held.model.state_dict(), rtol=0, atol=0)

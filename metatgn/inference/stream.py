@@ -186,9 +186,9 @@ class Stream:
             (src, dst), time = ends[block].T, rows.time[block]
             scores[0, block] = scorer(time)(src, dst[:, None], time)[:, 0]
         if labelled and self.head:
+            source_only = bool(self.head.source_only)
             for block in blocks:
                 time, features = rows.time[block], torch.from_numpy(rows.features[block])
-                source_only = bool(self.head.source_only)
                 scores[1, block] = self.head.scores(
                     head_inputs(scorer(time), ends[block], time, features, source_only)
                 )

@@ -94,7 +94,7 @@ class Trainer:
         """
         logits, weights = self.model(step), self.optimizer.weights
         errors = shifts.add_(logits.detach()).sigmoid().sub_(self._truth)
-        # This is torch.autograd.grad, less half a second of importing its checks of shapes.
+        # This is torch.autograd.grad, less the slow import behind its checks of shapes.
         found = torch.autograd.graph._engine_run_backward(
             (logits,), (errors,), False, False, tuple(weights), True, accumulate_grad=False
         )

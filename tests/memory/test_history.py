@@ -5,6 +5,7 @@ import torch
 from numpy.testing import assert_allclose
 from streams import awkward, clean_feed
 
+from metatgn.devices import torch_threads
 from metatgn.memory import EventFeatures, Replay, Tower
 
 
@@ -74,3 +75,16 @@ def test_history_features_equal_their_definition_over_strictly_earlier_events():
     assert_allclose(planned, expected, atol=1e-5)
     assert torch.equal(replay().history(nodes, data.time), planned)
     assert (planned.flatten(0, 1).std(0) > 0).all()
+
+
+def test_a_second_thread_for_history_changes_no_plan():
+    data = awkward(400, nodes=45, features=0)
+    (feed, clock), plans = clean_feed(data), []
+    tower = Tower(torch.nn.GRUCell, 4, 0, clock.frequencies(4))
+    for threads in 1, 2:
+        replay = Replay(tower, clock, 45, EventFeatures(data.features), neighbors=3, history=True)
+        replay.feed(feed)
+        with torch_threads(threads):
+            plans.append([*replay.plans(np.column_stack([data.src, data.dst]), data.time, 50)])
+    assert plans[0][-1].history.any()
+    torch.testing.assert_close(*plans, rtol=0, atol=0)
