@@ -8,7 +8,7 @@ import typer
 
 import metatgn
 
-from .data import Decimal, Encoding, TimeFormat
+from .data import AllowJump, Decimal, Encoding, TimeFormat
 from .options import DeviceOption, RunArgument
 from .output import Force, Json, finish, progress_bars, table
 
@@ -37,6 +37,7 @@ def classify(
     replace_head: Annotated[
         bool, typer.Option("--replace-head", help="Store this head in place of the run's.")
     ] = False,
+    allow_jump: AllowJump = False,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -56,7 +57,10 @@ def classify(
     unused = "Unused: {blank:,} blank, {not_yet_known:,} not yet known, {unmatched:,} of no event."
     lines = [unused.format(**counts)]
     if result.test:
-        lines.append("Test AUC {auc:.4f}, AP {ap:.4f}".format(**result.test))
+        figures = (
+            "Test AUC {auc:.4f}, AP {ap:.4f}. Positives, and so AP by chance: {positive_share:.4f}"
+        )
+        lines.append(figures.format(**result.test))
     if out:
         lines.append(f"Wrote {result.rows:,} row(s) to {out}.")
     if not result.stored:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.table import Table
@@ -23,6 +23,11 @@ Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , wher
 TimeFormat = Annotated[
     str | None, typer.Option(help="How dates are spelled, such as '%d/%m/%Y'; or 'number'.")
 ]
+AllowJump = Annotated[bool, typer.Option("--allow-jump", help="Accept times far from all others.")]
+Overlap = Annotated[
+    Literal["skip", "keep"] | None,
+    typer.Option(help="What to do with rows that repeat known events exactly."),
+]
 
 
 def prepare(
@@ -32,7 +37,9 @@ def prepare(
     ] = None,
     src: Annotated[str | None, _column("Who acts")] = None,
     dst: Annotated[str | None, _column("What is acted on")] = None,
-    time: Annotated[str | None, _column("When, as numbers or dates")] = None,
+    time: Annotated[
+        str | None, _column("When, as numbers or dates; date,time joins two columns")
+    ] = None,
     label: Annotated[str | None, _column("Each event's label")] = None,
     event_id: Annotated[
         str | None, typer.Option("--id", metavar="COLUMN", help="A unique id of each event.")
@@ -57,6 +64,8 @@ def prepare(
         str | None, typer.Option(metavar="URL", help="Download from here. Or set METATGN_MIRROR.")
     ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add to the stored dataset.")] = False,
+    overlap: Overlap = None,
+    allow_jump: AllowJump = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -82,6 +91,8 @@ def prepare(
             from_file=from_file,
             mirror=mirror,
             append=append,
+            overlap=overlap,
+            allow_jump=allow_jump,
             force=force,
             progress=progress,
         )

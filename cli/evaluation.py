@@ -30,6 +30,9 @@ def evaluate(
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Changes speed, not scores.")] = None,
     scores: Annotated[Path | None, typer.Option(help="Write each true event's score here.")] = None,
+    details: Annotated[
+        Path | None, typer.Option(help="Write all that the figures are computed from here.")
+    ] = None,
     device: DeviceOption = "auto",
     force: Force = False,
     as_json: Json = False,
@@ -37,8 +40,8 @@ def evaluate(
     """Score a run's test or validation events, beside EdgeBank and popularity."""
     from metatgn.data import check_output, write_table
 
-    if scores:
-        check_output(scores, force)
+    for path in filter(None, (scores, details)):
+        check_output(path, force)
     count: Any = int(candidates) if candidates and candidates.isdecimal() else candidates
     with progress_bars() as progress:
         result = metatgn.evaluate(
@@ -52,13 +55,23 @@ def evaluate(
         )
     if scores:
         write_table(scores, result.table(), force=force)
+    if details:
+        write_table(details, result.details(), force=force)
     title = f"{len(result.events):,} {split} events, {negatives} negatives"
     shares = (
         "Destinations never seen before: {cold_positives:.1%} of true events, {cold_negatives:.1%} "
         "of negatives. Negatives filled at random: {filled_at_random:.1%}; missing: {missing:.1%}."
     )
     summary = result.to_json()
-    finish(as_json, summary, results_table(title, summary), shares.format(**result.negatives))
+    lines = [shares.format(**result.negatives)]
+    if result.ranking:
+        ranking = (
+            "Ranked among at most {most:,} false destinations, {mean:,.1f} on average. Of those, "
+            "filled at random: {filled_at_random:.1%}. Events with none: {unranked:.1%}."
+        )
+        lines.append(ranking.format(**result.ranking))
+    lines.append(f"Digest of the data: {summary['data_digest']}")
+    finish(as_json, summary, results_table(title, summary), *lines)
 
 
 def results_table(title: str, results: dict[str, Any]) -> Table:

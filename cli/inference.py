@@ -9,12 +9,12 @@ import typer
 import metatgn
 from metatgn.errors import InputError
 
-from .data import Decimal, Encoding, TimeFormat
+from .data import AllowJump, Decimal, Encoding, Overlap, TimeFormat
 from .options import DeviceOption, Out, RunArgument
 from .output import Force, Json, finish
 
 if TYPE_CHECKING:
-    from metatgn.inference import Answer
+    from metatgn.runs import Answer
 
 At = Annotated[str | None, typer.Option(metavar="TIME", help="Default: just after the last event.")]
 
@@ -23,6 +23,7 @@ def score(
     run: RunArgument,
     file: Annotated[Path, typer.Argument(help="A table of sources, destinations and times.")],
     out: Out,
+    allow_jump: AllowJump = False,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -31,9 +32,8 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Add a score to each row of a table, from the events before the row's time."""
-    answer = metatgn.score(
-        run, file, device=device, time_format=time_format, decimal=decimal, encoding=encoding
-    )
+    reading = {"time_format": time_format, "decimal": decimal, "encoding": encoding}
+    answer = metatgn.score(run, file, device=device, allow_jump=allow_jump, **reading)
     _write(answer, out, force, as_json)
 
 
@@ -49,6 +49,7 @@ def recommend(
     ] = None,
     top: Annotated[int, typer.Option(metavar="K", help="How many for each source.")] = 10,
     at: At = None,
+    allow_jump: AllowJump = False,
     exclude_seen: Annotated[
         bool, typer.Option("--exclude-seen", help="Leave out pairs that have occurred.")
     ] = False,
@@ -74,6 +75,7 @@ def recommend(
         at=at,
         candidates=listed_candidates,
         exclude_seen=exclude_seen,
+        allow_jump=allow_jump,
     )
     _write(answer, out, force, as_json)
 
@@ -82,12 +84,13 @@ def embed(
     run: RunArgument,
     out: Out,
     at: At = None,
+    allow_jump: AllowJump = False,
     device: DeviceOption = "auto",
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write one vector for each node."""
-    _write(metatgn.embed(run, at=at, device=device), out, force, as_json)
+    _write(metatgn.embed(run, at=at, allow_jump=allow_jump, device=device), out, force, as_json)
 
 
 def update(
@@ -96,9 +99,8 @@ def update(
     scores: Annotated[
         Path | None, typer.Option(help="Write each event's score from just before it.")
     ] = None,
-    allow_jump: Annotated[
-        bool, typer.Option("--allow-jump", help="Accept times far from all others.")
-    ] = False,
+    overlap: Overlap = None,
+    allow_jump: AllowJump = False,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -108,19 +110,25 @@ def update(
 ) -> None:
     """Take in new events and nodes, with no retraining. Safe to retry."""
     arguments = {name: value for name, value in locals().items() if name != "as_json"}
-    intake = asdict(metatgn.update(**arguments))
+    intake = metatgn.update(**arguments)
     summary = (
-        "Took in {events:,} event(s), {late:,} of them late, and {new_nodes:,} new node(s). "
-        "Skipped {duplicates:,} already known."
-        + " For labels that arrive later, use classify --labels."
-        * bool(intake["duplicates"])
+        f"Took in {intake.events:,} event(s), {intake.late:,} of them late, and "
+        f"{intake.new_nodes:,} new node(s). Skipped {intake.duplicates:,} already known."
     )
-    finish(as_json, intake, summary.format(**intake))
+    if intake.labels:
+        summary += f" Filled in {intake.labels:,} blank label(s) of theirs."
+    finish(as_json, asdict(intake), summary, *intake.notes)
 
 
 def _write(answer: "Answer", out: Path, force: bool, as_json: bool) -> None:
-    rows, unknown = answer.write(out, force=force), answer.unknown_ids
-    examples = ", ".join(map(repr, answer.unknown[:3]))
-    cold = f" {unknown:,} unknown id(s) count as new nodes, such as {examples}." if unknown else ""
-    result = {"path": str(out), "rows": rows, "unknown_ids": unknown}
-    finish(as_json, result, f"Wrote {rows:,} row(s) to {out}.{cold}")
+    rows = answer.write(out, force=force)
+    lines = [f"Wrote {rows:,} row(s) to {out}."]
+    left_out = set(answer.left_out)
+    cold = [name for name in answer.unknown if name not in left_out]
+    for ids, fate in (cold, "count as new nodes"), (answer.left_out, "were left out as candidates"):
+        if ids:
+            lines.append(
+                f"{len(ids):,} unknown id(s) {fate}, such as {', '.join(map(repr, ids[:3]))}."
+            )
+    result = {"path": str(out), "rows": rows, "unknown_ids": answer.unknown_ids}
+    finish(as_json, result | {"left_out": len(left_out)}, *lines)

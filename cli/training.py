@@ -106,7 +106,7 @@ def train(
         f"Test events, with the weights of epoch {run.best_epoch}" if run.epochs else "Test events"
     )
     shown = [results_table(title, run.results)] if run.results else []
-    finish(as_json, run.to_json(), *shown, f"Run: {run.path}")
+    finish(as_json, run.to_json(), *shown, *run.notes, f"Run: {run.path}")
 
 
 def _start(fit: "Fit", path: Path) -> None:

@@ -17,19 +17,19 @@ if TYPE_CHECKING:
     from metatgn.data import prepare as prepare
     from metatgn.diagnosis import doctor as doctor
     from metatgn.errors import MetaTGNError as MetaTGNError
-    from metatgn.inference import Stream as Stream
-    from metatgn.inference import classify as classify
-    from metatgn.inference import embed as embed
-    from metatgn.inference import recommend as recommend
-    from metatgn.inference import score as score
-    from metatgn.inference import update as update
     from metatgn.reporting.pages import report as report
-    from metatgn.run import Run as Run
-    from metatgn.run import evaluate as evaluate
+    from metatgn.runs import Run as Run
+    from metatgn.runs import Stream as Stream
+    from metatgn.runs import classify as classify
+    from metatgn.runs import embed as embed
+    from metatgn.runs import evaluate as evaluate
+    from metatgn.runs import recommend as recommend
+    from metatgn.runs import score as score
+    from metatgn.runs import train as train
+    from metatgn.runs import update as update
     from metatgn.studies.reproduction import reproduce as reproduce
     from metatgn.studies.throughput import bench as bench
     from metatgn.studies.tuning import tune as tune
-    from metatgn.training import train as train
 
 _EXPORTS = {
     "augmentation.export": ["augment"],
@@ -37,13 +37,21 @@ _EXPORTS = {
     "data": ["Dataset", "datasets", "load", "prepare"],
     "diagnosis": ["doctor"],
     "errors": ["MetaTGNError"],
-    "inference": ["Stream", "classify", "embed", "recommend", "score", "update"],
     "reporting.pages": ["report"],
-    "run": ["Run", "evaluate"],
+    "runs": [
+        "Run",
+        "Stream",
+        "classify",
+        "embed",
+        "evaluate",
+        "recommend",
+        "score",
+        "train",
+        "update",
+    ],
     "studies.reproduction": ["reproduce"],
     "studies.throughput": ["bench"],
     "studies.tuning": ["tune"],
-    "training": ["train"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -4,7 +4,7 @@ A *tick* is an int64 that orders times exactly. A *stamp* is a float64 that coun
 the first training event, so that neither the unit nor the origin of time reaches the model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Clock:
             raise InputError("Training needs events at two or more distinct times.")
         first, last = time[0].item(), time[-1].item()
         return cls(first, last - first, len(time), isinstance(first, int))
+
+    def with_scales_of(self, other: "Clock") -> "Clock":
+        """This origin and unit of time, with the other clock's frequencies and decay scales."""
+        return replace(self, span=self.mean_gap * (other.events - 1), events=other.events)
 
     @property
     def mean_gap(self) -> float:

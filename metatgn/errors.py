@@ -13,5 +13,9 @@ class StorageError(MetaTGNError):
     """A dataset or run is missing, damaged, too new, busy, or in the way of a write."""
 
 
+class WriteError(StorageError):
+    """The disk did not take a file. What was stored before is as it was."""
+
+
 class TrainingError(MetaTGNError):
     """The model gave a loss or a score that is not a number."""

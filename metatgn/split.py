@@ -25,7 +25,7 @@ class Split:
         hidden = np.empty(0, np.int32)
         if config.protocol == "published":
             active = np.flatnonzero(dataset.involved(slice(train_end, None))).astype(np.int32)
-            count = min(len(dataset.nodes) // 10, len(active))
+            count = min(int(dataset.involved(slice(None)).sum()) // 10, len(active))
             hidden = np.random.default_rng(_HIDING_SEED).choice(active, count, replace=False)
         return cls(train_end, val_end, len(dataset), hidden)
 

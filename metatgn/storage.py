@@ -5,25 +5,27 @@ adds new files under new names and then replaces the manifest, so a crash at any
 either the old contents or the new.
 """
 
+import errno
 import json
 import os
 import re
 import secrets
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import filelock
 
-from metatgn.errors import MetaTGNError, StorageError
+from metatgn.errors import MetaTGNError, StorageError, WriteError
 
 Kind = Literal["dataset", "run"]
 T = TypeVar("T")
 
-FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 1, "run": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 2, "run": 2}
 MANIFEST = "manifest.json"
 _LOCK = ".lock"
 _OWN_FILE = re.compile(r"[\w-]+\.mtgn-[0-9a-f]{8}\.\w+")
@@ -53,11 +55,22 @@ def replacing(path: Path, *, force: bool = True) -> Iterator[Path]:
     check_writable(path, force)
     scratch = path.with_name(_unique(f"partial{path.suffix or '.tmp'}"))
     try:
-        yield scratch
-        _sync(scratch)
-        scratch.replace(path)
+        with _writing(path):
+            yield scratch
+            _sync(scratch)
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_beside(path: Path, text: str) -> None:
+    """Write a convenience file after a commit. The change is stored, so a failure only warns."""
+    try:
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    except WriteError as error:
+        warnings.warn(f"{error} Everything else was stored.", stacklevel=2)
 
 
 @dataclass
@@ -67,6 +80,8 @@ class Contents:
     root: Path
     meta: dict[str, Any] = field(default_factory=dict)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    undo: ExitStack = field(default_factory=ExitStack)
+    """What to do outside the folder if the commit of these contents fails."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.files
@@ -80,10 +95,22 @@ class Contents:
             raise ValueError(f"{path.name} does not match its checksum")
         return path
 
-    def create(self, name: str) -> Path:
-        """A fresh path to write, which becomes the file `name` at the next commit."""
-        self.files[name] = {"file": _unique(name)}
-        return self.root / self.files[name]["file"]
+    def write(self, name: str, *parts: bytes | memoryview) -> None:
+        """Write these bytes, which become the file `name` at the next commit.
+
+        Every stored file is written here, through a Python file, which raises on a short write.
+        """
+        path, checksum = self.root / _unique(name), 0
+        with _writing(path):
+            with path.open("wb") as file:
+                for part in parts:
+                    file.write(part)
+                    checksum = zlib.crc32(part, checksum)
+            _sync(path)
+        self.files[name] = {"file": path.name, "crc32": checksum}
+
+    def remove(self, name: str) -> None:
+        self.files.pop(name, None)
 
 
 @dataclass(frozen=True)
@@ -144,11 +171,24 @@ class Folder:
     def commit(self, *, fresh: bool = False) -> Iterator[Contents]:
         """Edit the contents, or with `fresh` start them anew, as one change. Needs the lock."""
         contents = Contents(self.root) if fresh else self._contents()
-        yield contents
-        for entry in contents.files.values():
-            if "crc32" not in entry:
-                _sync(self.root / entry["file"])
-                entry["crc32"] = _checksum(self.root / entry["file"])
+        with contents.undo:
+            try:
+                yield contents
+                self._write_manifest(contents)
+            except WriteError as error:
+                raise WriteError(f"{error} The {self.kind} keeps its earlier contents.") from error
+            contents.undo.pop_all()
+        try:
+            _sync_folder(self.root)
+        except OSError as error:
+            warnings.warn(
+                f"The change to {self.root} is stored, but a power cut could still undo it: "
+                f"{error.strerror}.",
+                stacklevel=1,
+            )
+        self._sweep()
+
+    def _write_manifest(self, contents: Contents) -> None:
         manifest = {
             "kind": self.kind,
             "format_version": FORMAT_VERSIONS[self.kind],
@@ -157,7 +197,7 @@ class Folder:
         }
         with replacing(self.root / MANIFEST) as scratch:
             scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        self._sweep()
+            _sync_folder(self.root)
 
     def _contents(self) -> Contents:
         if not self.exists():
@@ -187,10 +227,21 @@ class Folder:
         except StorageError:
             return
         keep = {entry["file"] for entry in listed}
-        for path in self.root.iterdir():
-            if _OWN_FILE.fullmatch(path.name) and path.name not in keep:
-                with suppress(OSError):
+        with suppress(OSError):
+            own = (path for path in self.root.iterdir() if _OWN_FILE.fullmatch(path.name))
+            if unlisted := [path for path in own if path.name not in keep]:
+                # Until the disk has the new manifest, the old one must keep its files.
+                _sync_folder(self.root)
+                for path in unlisted:
                     path.unlink()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _unique(name: str) -> str:
@@ -200,6 +251,18 @@ def _unique(name: str) -> str:
 def _sync(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    """Make the names of new and renamed files last through a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _checksum(path: Path) -> int:

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from metatgn.config import Config
 from metatgn.data import Dataset, FeatureEncoder, last_prepared, load
 from metatgn.feed import Feed, as_slice
 from metatgn.split import Split
-from metatgn.storage import Contents, home
+from metatgn.storage import home
 
 IN_MEMORY_BYTES = 2**29
 """Encoded features larger than this go to a mapped scratch file."""
@@ -35,6 +36,8 @@ class Task:
     clock: Clock
     edge_encoder: FeatureEncoder
     node_encoder: FeatureEncoder
+    encoded: np.ndarray | None = None
+    """`features`, if they have been computed already."""
 
     @classmethod
     def make(cls, dataset: Dataset, config: Config) -> "Task":
@@ -57,20 +60,9 @@ class Task:
     @cached_property
     def features(self) -> np.ndarray:
         """The encoded features of every event."""
-        shape = (len(self.dataset), self.edge_encoder.width)
-        if 4 * shape[0] * shape[1] <= IN_MEMORY_BYTES:
-            encoded = np.empty(shape, np.float32)
-        else:
-            home().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=home()) as file:
-                # Written once first, so that a full disk is an error and not a SIGBUS.
-                for first in range(0, shape[0], _BLOCK_ROWS):
-                    file.write(bytes(4 * shape[1] * min(_BLOCK_ROWS, shape[0] - first)))
-                encoded = np.memmap(file, np.float32, "r+", shape=shape)
-        for first in range(0, shape[0] if shape[1] else 0, _BLOCK_ROWS):
-            block = slice(first, first + _BLOCK_ROWS)
-            encoded[block] = self.edge_encoder.encode(self.dataset.features[block])
-        return encoded
+        if self.encoded is not None:
+            return self.encoded
+        return map_rows(self.edge_encoder.encode, self.dataset.features, self.edge_encoder.width)
 
     @cached_property
     def node_features(self) -> np.ndarray:
@@ -80,39 +72,30 @@ class Task:
 
     def first(self, events: int) -> "Task":
         """The same task with training cut short, for timing."""
-        short = replace(
-            self, split=replace(self.split, train_end=min(events, self.split.train_end))
-        )
-        vars(short)["features"] = self.features
-        return short
+        split = replace(self.split, train_end=min(events, self.split.train_end))
+        return replace(self, split=split, encoded=self.features)
 
     def feed(self, events: np.ndarray) -> Feed:
         """The clean events at these rising positions."""
         data, rows = self.dataset, as_slice(events)
         return Feed.clean(data.src[rows], data.dst[rows], data.time[rows], self.clock, events)
 
-    def write(self, contents: Contents) -> None:
-        """Store the task. A model reads only encoded features, so the raw ones are left out."""
-        replace(self.dataset, features=self.dataset.features[:, :0]).write(contents)
-        np.save(contents.create("encoded.npy"), self.features)
-        np.save(contents.create("hidden.npy"), self.split.hidden)
-        contents.meta["task"] = {
-            "cuts": [self.split.train_end, self.split.val_end, self.split.end],
-            "clock": asdict(self.clock),
-            "edge_encoder": self.edge_encoder.to_json(),
-            "node_encoder": self.node_encoder.to_json(),
-        }
 
-    @classmethod
-    def read(cls, contents: Contents) -> "Task":
-        meta = contents.meta["task"]
-        train_end, val_end, end = meta["cuts"]
-        task = cls(
-            Dataset.read(contents),
-            Split(train_end, val_end, end, np.load(contents.path("hidden.npy"))),
-            Clock(**meta["clock"]),
-            FeatureEncoder.from_json(meta["edge_encoder"]),
-            FeatureEncoder.from_json(meta["node_encoder"]),
-        )
-        vars(task)["features"] = np.load(contents.path("encoded.npy"), mmap_mode="c")
-        return task
+def map_rows(
+    function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, width: int
+) -> np.ndarray:
+    """`function(rows)`, a block at a time. A large result goes to a mapped scratch file."""
+    shape = len(rows), width
+    if 4 * len(rows) * width <= IN_MEMORY_BYTES:
+        result = np.empty(shape, np.float32)
+    else:
+        home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=home()) as file:
+            # Written once first, so that a full disk is an error and not a SIGBUS.
+            for first in range(0, len(rows), _BLOCK_ROWS):
+                file.write(bytes(4 * width * min(_BLOCK_ROWS, len(rows) - first)))
+            result = np.memmap(file, np.float32, "r+", shape=shape)
+    for first in range(0, len(rows) if width else 0, _BLOCK_ROWS):
+        block = slice(first, first + _BLOCK_ROWS)
+        result[block] = function(rows[block])
+    return result

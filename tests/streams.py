@@ -73,3 +73,19 @@ def fitted(dataset, **options):
     list(fit.epochs())
     fit.finish()
     return fit
+
+
+def shop(events=600, seed=0, start=1_700_000_000):
+    """A user's table with epoch seconds, an amount, a category and labels of unequal classes."""
+    rng = np.random.default_rng(seed)
+    user, amount = rng.integers(1, 31, events), rng.lognormal(3, 1, events).round(2)
+    return pd.DataFrame(
+        {
+            "user": user,
+            "item": 100 + 2 * rng.integers(0, 10, events) + user % 2,
+            "time": start + 600 * rng.integers(0, 3, events).cumsum(),
+            "amount": amount,
+            "coupon": rng.choice(["a", "b"], events),
+            "label": (amount * rng.lognormal(0, 1, events) > 90).astype(float),
+        }
+    )

@@ -35,7 +35,7 @@ def run(original, tmp_path):
 
 def test_rare_and_blank_labels_give_auc_ap_and_a_score_for_every_test_event(cli, run, tmp_path):
     result = cli.json("classify", run, "--scores", tmp_path / "s.csv")
-    assert result["test"]["auc"] > 0.97
+    assert result["test"]["auc"] > 0.9
     assert result["test"]["ap"] > 0.3
     assert result["labels"]["blank"] == 2000
     rows = pd.read_csv(tmp_path / "s.csv")

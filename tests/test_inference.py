@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose
 from streams import SMALL, communities, frame
 
 import metatgn
+from metatgn import Stream
+from metatgn.data.event_log import Intake
 from metatgn.errors import InputError, StorageError
 from metatgn.evaluation.scorers import QUERIES
-from metatgn.inference import Intake, Stream
 from metatgn.memory import Replay
 
 EVENTS = frame(communities(2000))
@@ -133,8 +134,8 @@ def test_two_unknown_ids_are_no_self_loop_and_score_as_they_will_once_known(run)
     stream = Stream.open(run)
     pairs = pd.DataFrame({"src": "x", "dst": ["y", "x"], "time": END})
     cold = scored(stream, pairs)
-    ranked = stream.recommend("x", candidates=["y", "x"], at=END).to_pandas().set_index("dst")
     stream.observe(A[:2].assign(**{name: pairs[name].to_numpy() for name in pairs}))
+    ranked = stream.recommend("x", candidates=["y", "x"], at=END).to_pandas().set_index("dst")
     assert_allclose([ranked.score[["y", "x"]], scored(stream, pairs)], [cold, cold], atol=1e-6)
     assert abs(cold[0] - cold[1]) > 1e-5
 
@@ -155,7 +156,14 @@ def test_an_embedding_reflects_a_single_event_and_the_time_of_the_query():
 def test_two_updates_with_a_restart_equal_one_and_a_retry_is_skipped(cli, run, original, tmp_path):
     A.to_csv(tmp_path / "a.csv", index=False)
     first = cli.json("update", run, tmp_path / "a.csv", "--scores", tmp_path / "s.csv")
-    assert first == {"events": 250, "new_nodes": 5, "duplicates": 0, "late": 0}
+    assert first == {
+        "events": 250,
+        "new_nodes": 5,
+        "duplicates": 0,
+        "late": 0,
+        "labels": 0,
+        "notes": [],
+    }
     assert metatgn.update(run, B).events == 250
     before = stored(run)
     assert (

@@ -73,8 +73,12 @@ def test_constant_scores_against_99_negatives_have_an_mrr_of_1_in_50_5():
 
 def test_the_published_protocol_averages_over_groups():
     positive, negative = np.array([0.2, 0.2, 0.8, 0.8]), np.array([0.1, 0.1, 0.7, np.nan])
-    assert metrics.classification(positive, negative, 2) == {"ap": 1, "auc": 1, "accuracy": 4 / 7}
-    assert metrics.classification(positive, negative)["auc"] == pytest.approx(10 / 12)
+    assert metrics.against_negatives(positive, negative, 2) == {
+        "ap": 1,
+        "auc": 1,
+        "accuracy": 4 / 7,
+    }
+    assert metrics.against_negatives(positive, negative)["auc"] == pytest.approx(10 / 12)
 
 
 def test_baselines_count_strictly_earlier_events():

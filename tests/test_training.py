@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from streams import SMALL, communities, fitted, flags, frame
 
 import metatgn
-from metatgn.config import Config
+from metatgn.config import Config, flag
 from metatgn.data import Dataset
 from metatgn.evaluation import evaluate_model
 from metatgn.memory import EventFeatures
@@ -167,7 +167,8 @@ def test_a_mistake_gives_one_message_and_leaves_nothing(cli, tmp_path, arguments
     metatgn.prepare(frame(DATA).assign(time=np.arange(1000) // 500), "coarse")
     metatgn.prepare(frame(DATA).assign(dst=999), "lonely")
     metatgn.prepare(frame(DATA), "fine")
-    assert message in cli.error("train", *flags(**SMALL), *arguments, "--out", tmp_path / "run")
+    small = flags(**{name: value for name, value in SMALL.items() if flag(name) not in arguments})
+    assert message in cli.error("train", *small, *arguments, "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from metatgn.classification.head import Head, head_inputs
 from metatgn.devices import torch_threads
 from metatgn.errors import InputError
-from metatgn.evaluation.metrics import Metrics, classification
+from metatgn.evaluation.metrics import Metrics, of_labels
 from metatgn.evaluation.timeline import Timeline
 from metatgn.models import Model
 from metatgn.optimizer import Adam
@@ -27,7 +27,7 @@ _WORTH_OF_MARGIN = 0.05
 class Classification:
     head: Head
     test: Metrics | None
-    """`auc` and `ap`. None if the run has no test events."""
+    """`auc`, `ap` and `positive_share`. None if the run has no test events."""
     counts: dict[str, int]
     """Of labels: `train`, `val` and `test`, the positives of each, `blank` and `not_yet_known`."""
     events: np.ndarray
@@ -80,8 +80,7 @@ def fit_head(
 
     scores, metrics = head.scores(inputs[len(known) :]), None
     if 0 < counts["test_positives"] < counts["test"]:
-        both = classification(scores[labels[test] == 1], scores[labels[test] == 0])
-        metrics = {"auc": both["auc"], "ap": both["ap"]}
+        metrics = of_labels(labels[test], scores)
     return Classification(head, metrics, counts, test, scores)
 
 
@@ -118,9 +117,9 @@ def _trained(
     head.gain = 1 / spread.clamp(min=0.1 * spread.mean().item() + 1e-6)
     head.prior = labels[:train].mean().logit()
     classes = [(labels[:train] == value).nonzero()[:, 0] for value in (0, 1)]
-    held = [inputs[train:][labels[train:] == value] for value in (0, 1)]
-    if not all(map(len, held)):
-        held = [inputs[rows] for rows in classes]
+    # With one class only, the held-out rows could not tell a better head from a worse one.
+    held = slice(train, None) if len(labels[train:].unique()) == 2 else slice(train)
+    held_inputs, held_labels = inputs[held], labels[held].numpy()
 
     optimizer = Adam(head.parameters(), lr=3e-4, eps=1e-8)
     best, best_check, best_state = -math.inf, 0, head.state_dict()
@@ -131,10 +130,10 @@ def _trained(
             batch = torch.cat([rows[torch.randint(len(rows), (_BATCH // 2,))] for rows in classes])
             loss = binary_cross_entropy_with_logits(head(inputs[batch]), labels[batch])
             optimizer.step(torch.autograd.grad(loss, optimizer.weights))
-        negative, positive = map(head.eval().scores, held)
+        scores = head.eval().scores(held_inputs)
         # Once the classes are told apart, training goes on while it parts them further.
-        apart = positive.mean() - negative.mean()
-        quality = classification(positive, negative)["auc"] + _WORTH_OF_MARGIN * apart
+        apart = scores[held_labels == 1].mean() - scores[held_labels == 0].mean()
+        quality = of_labels(held_labels, scores)["auc"] + _WORTH_OF_MARGIN * apart
         if quality > best:
             best, best_check = quality, check
             best_state = {name: value.clone() for name, value in head.state_dict().items()}

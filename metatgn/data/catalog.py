@@ -11,18 +11,17 @@ from metatgn.data import downloads
 from metatgn.data.dataset import Dataset
 from metatgn.data.demo import simulate
 from metatgn.data.downloads import BENCHMARKS
-from metatgn.data.importing import import_table, join_node_features
+from metatgn.data.importing import append_table, import_table
 from metatgn.data.layouts import TableOptions
-from metatgn.data.repeats import count_known, require_ids
 from metatgn.data.sources import Source
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
-from metatgn.storage import Folder, home, replacing
+from metatgn.storage import Folder, home, write_beside
 
 DEMO = "demo"
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-_APPEND_OPTIONS = {"encoding", "decimal", "time_format", "node_features"}
+_APPEND_OPTIONS = {"encoding", "decimal", "time_format", "node_features", "allow_jump", "overlap"}
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,13 @@ def prepare(
         raise TypeError(f"prepare() got an unexpected keyword argument {unknown.pop()!r}")
     known = source if isinstance(source, str) and source in (DEMO, *BENCHMARKS) else None
     given = {"from": from_file, "mirror": mirror, "append": append or None, **options}
+    given["allow_jump"] = options.get("allow_jump") or None
     _check_options(known, {key for key, value in given.items() if value is not None}, force)
     name = _choose_name(source, name)
     folder = _folder(name)
     with folder.lock():
         if append:
-            dataset = _appended(load(name), source, options, progress)
+            dataset = append_table(load(name), source, options, progress)
         elif folder.exists() and not force:
             if not known or from_file or folder.read(lambda c: c.meta.get("origin")) != known:
                 raise StorageError(
@@ -135,8 +135,7 @@ def _demo() -> Dataset:
 
 
 def _remember(dataset: Dataset) -> Dataset:
-    with replacing(home() / "last-prepared") as scratch:
-        scratch.write_text(dataset.name, encoding="utf-8")
+    write_beside(home() / "last-prepared", dataset.name)
     return dataset
 
 
@@ -164,7 +163,7 @@ def _check_options(known: str | None, given: set[str], force: bool) -> None:
         allowed, context = {"append", *_APPEND_OPTIONS}, "with --append, which keeps the dataset"
         given = given | {"force"} if force else given
     else:
-        allowed, context = given - {"from", "mirror"}, "to a table of your own"
+        allowed, context = given - {"from", "mirror", "overlap"}, "to a new table of your own"
     if refused := sorted(given - allowed):
         raise InputError(f"--{refused[0].replace('_', '-')} does not apply {context}. Remove it.")
 
@@ -185,33 +184,3 @@ def _choose_name(source: Source, name: str | None) -> str:
             f"{name!r} cannot name a dataset. Give --name up to 100 letters, digits, _ . and -."
         )
     return name
-
-
-def _appended(
-    dataset: Dataset, source: Source, options: TableOptions, progress: Progress
-) -> Dataset:
-    rows = dataset.read_rows(
-        source,
-        features=True,
-        encoding=options.get("encoding"),
-        decimal=options.get("decimal"),
-        time_format=options.get("time_format"),
-        progress=progress,
-    )
-    require_ids(dataset.schema.event_id, rows.event_ids is not None)
-    # With no event ids, only a table that is wholly stored already is known to be a retry.
-    stored = dataset.src, dataset.dst, dataset.time, dataset.features.__getitem__
-    repeats = count_known(rows, *stored) if rows.event_ids is None else 0
-    if repeats == len(rows):
-        result = replace(dataset, skipped=repeats, notes=())
-    else:
-        result = dataset.append(rows)
-    notes = [f"Appended {len(result) - len(dataset):,} event(s)."]
-    if 0 < repeats < len(rows):
-        notes.append(
-            f"{repeats:,} of them repeat a stored event. If your exports "
-            "overlap, prepare the dataset with --id so that such rows are skipped."
-        )
-    result = replace(result, notes=tuple(notes))
-    node_source = options.get("node_features")
-    return result if node_source is None else join_node_features(result, node_source, options)

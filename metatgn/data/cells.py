@@ -1,8 +1,6 @@
-"""From a column of cells, typed or text, to ids, numbers and categories."""
+"""From a column of cells, typed or text, to codes and numbers."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +9,26 @@ import pyarrow.compute as pc
 
 TEXT = pa.large_string()
 MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+FORMULA = r"=|[-+@](?s:.*)[(|!]"
+"""The start of text that a spreadsheet would run. "-5", "+4917" and "@ann" call nothing."""
 
 _TEXT_TYPES = pa.string(), TEXT
 _FLOAT_TYPES = pa.float32(), pa.float64()
 _LARGEST = np.finfo(np.float32).max
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-# Wide on purpose: "12 kg" and "(3.5)" are to be reported as bad numbers, not taken as categories.
-_NUMBER_LIKE = re.compile(
-    r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£¥\s]*(\s[^\W\d]{1,4})?", re.IGNORECASE
+_SIGNS = "$\u00a2-\u00a5\u20a0-\u20c0"
+_CURRENCIES = (
+    "usd|eur|gbp|jpy|chf|cad|aud|nzd|cny|rmb|hkd|sgd|inr|krw|idr|brl|mxn|zar|rub|try|pln|czk|huf|"
+    rf"sek|nok|dkk|kr|rs|rp|fr|zł|[a-z]{{1,2}}[{_SIGNS}]"
 )
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_LAST_MARK = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_DIGITS = r"[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
+_BEFORE, _AFTER = rf"[-+\u2212({_SIGNS}\s]*", rf"[-)%{_SIGNS}\s]*"
+# Wide on purpose: "12 kg", "(3.5)" and "USD 12" are to be reported as bad numbers, not taken as
+# categories. Any three letters count as a currency beside a number with cents.
+_NUMBER_LIKE = re.compile(
+    rf"{_BEFORE}(({_CURRENCIES})\.?{_BEFORE})?{_DIGITS}{_AFTER}(\s[^\W\d]{{1,4}}|{_CURRENCIES})?"
+    rf"|[a-z]{{3}}{_BEFORE}{_DIGITS}[.,]\d\d|{_BEFORE}{_DIGITS}[.,]\d+[^\W\d]{{1,3}}"
+)
 
 
 class BadCell(Exception):
@@ -41,6 +48,11 @@ class Coded(NamedTuple):
 
 def is_text(column: pa.ChunkedArray) -> bool:
     return column.type in _TEXT_TYPES
+
+
+def text_bytes(text: pa.Array) -> np.ndarray:
+    """The bytes behind an array of text, to rule out a character without a search of each cell."""
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)
 
 
 def refuse(bad: np.ndarray, column: pa.ChunkedArray, problem: str = "") -> None:
@@ -71,26 +83,6 @@ def coded(column: pa.ChunkedArray) -> Coded:
     return Coded(codes, values.fill_null("") if values.null_count else values)
 
 
-def read_names(column: pa.ChunkedArray) -> Coded:
-    """Ids, none of which may be blank."""
-    names = coded(column)
-    blank = pc.binary_length(names.values).to_numpy() == 0
-    if blank.any():
-        refuse(blank[names.codes], column)
-    return names
-
-
-def read_categories(
-    column: pa.ChunkedArray, known: tuple[str, ...]
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Positions in `known` extended by the new categories, NaN where blank; and that list."""
-    codes, values = coded(column)
-    folded = [unicodedata.normalize("NFKC", value).casefold() for value in values.to_pylist()]
-    known = (*known, *sorted(set(folded).difference(known, [""])))
-    position = {category: code for code, category in enumerate(known)}
-    return np.array([position.get(value, np.nan) for value in folded], np.float32)[codes], known
-
-
 def holds_numbers(column: pa.ChunkedArray) -> bool:
     """Whether the column is meant as numbers: at least half of its first filled cells look so."""
     if not is_text(column):
@@ -98,14 +90,6 @@ def holds_numbers(column: pa.ChunkedArray) -> bool:
     cells = (cell.strip().lower() for cell in column.drop_null()[:1000].to_pylist())
     votes = [c in _TRUTH or bool(_NUMBER_LIKE.fullmatch(c)) for c in cells if c not in MISSING]
     return 2 * sum(votes) >= len(votes)
-
-
-def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
-    """The mark that the first cells prove, if they agree. "1,234" and "1.234" prove nothing."""
-    cells = {c.strip() for col in columns if is_text(col) for c in col[:200].to_pylist() if c}
-    found = (_LAST_MARK.fullmatch(cell) for cell in cells if not _EITHER_MARK.fullmatch(cell))
-    marks = {match[1] for match in found if match and match[0].count(match[1]) == 1}
-    return marks.pop() if len(marks) == 1 else None
 
 
 def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") -> np.ndarray:
@@ -117,7 +101,7 @@ def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") ->
         codes, values = coded(column)
         plain = _plain_numbers(values, decimal)
         valid = pc.match_substring_regex(plain, r"^([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$")
-        if pc.any(pc.match_substring(plain, ",")).as_py():
+        if pc.any(pc.match_substring_regex(plain, r",|\..*\.|\d[' ]\d")).as_py():
             fix = f"If its marks are the cause, pass --decimal , or --decimal . {fix}"
         bad = ~valid.to_numpy(zero_copy_only=False)[codes]
         refuse(bad, column, f"is not a number. Correct it or leave it blank. {fix}".strip())

@@ -10,23 +10,27 @@ from functools import reduce
 from itertools import chain, dropwhile, islice
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from metatgn.data.cells import is_text
+from metatgn.data.cells import is_text, text_bytes
 from metatgn.data.files import File
-from metatgn.data.limits import check_limit
+from metatgn.data.limits import check_table_size
 from metatgn.data.names import name_key
 from metatgn.data.schema import numbered_columns
 from metatgn.data.tables import Table, distinct_names
 from metatgn.errors import InputError
 from metatgn.progress import Progress
+from metatgn.resources import available_memory
 
 JODIE_FEATURES = "comma_separated_list_of_features"
 STREAMED_BYTES = 500_000_000
 
 _HEAD_LINES = 250
+_MEMORY_PER_BYTE = 50
+"""The most that an import takes for each byte of a file, which is when cells are one digit long."""
 # Fed to the parser after the last line: it becomes part of a cell only inside an open quote.
 _END = "\uffff"
 
@@ -48,8 +52,12 @@ class _Record(NamedTuple):
     @property
     def has_value(self) -> bool:
         """Whether some cell is a number or a date, which a column's name seldom is."""
-        counts = ((sum(map(str.isdigit, c)), sum(map(str.isalpha, c))) for c in self.cells)
-        return any(digits > min(letters, 3) for digits, letters in counts)
+        return any(map(_is_value, self.cells))
+
+
+def _is_value(cell: str) -> bool:
+    digits, letters = sum(map(str.isdigit, cell)), sum(map(str.isalpha, cell))
+    return digits > min(letters, 3)
 
 
 class DelimitedTable(Table):
@@ -117,8 +125,9 @@ class DelimitedTable(Table):
 
         types = {name: pa.float32() if name in numeric else pa.string() for name in self.names}
         task, batches, count, last = f"Reading {self.file.path.name}", [], 0, None
-        # Reading at once uses all cores. Streaming bounds memory and stops at the limit.
-        streamed = self.file.path.stat().st_size > STREAMED_BYTES
+        # Reading at once uses all cores. Streaming bounds memory and stops at the limits.
+        size = self.file.size
+        streamed = size is None or size > min(STREAMED_BYTES, available_memory() / _MEMORY_PER_BYTE)
         self._progress(task, 0, None)
         with self._decoding(), self.file.open() as stream:
             parsed = (arrow_csv.open_csv if streamed else arrow_csv.read_csv)(
@@ -138,16 +147,17 @@ class DelimitedTable(Table):
             )
             for batch in parsed if streamed else parsed.to_batches():
                 batch = _without_blank_rows(batch)
+                self._refuse_swallowed_rows(batch, count)
                 batches.append(batch.select(names))
                 count += len(batch)
                 last = batch.columns[-1][-1].as_py() if len(batch) else last
-                check_limit("events", count, self.title)
+                check_table_size(count, len(names), self.title)
                 self._progress(task, count, None)
         self._progress(task, count, count)
         # pyarrow lets a quote that never closes swallow the rest of the file.
         if isinstance(last, str) and ("\n" in last or "\r" in last):
             self._refuse_ragged_row()
-        return pa.Table.from_batches(batches)
+        return pa.Table.from_batches(batches) if batches else self.head().select(names)[:0]
 
     def _parse_aligned(self, names: Sequence[str]) -> pa.Table:
         """Columns separated by runs of spaces, which pyarrow does not parse."""
@@ -164,8 +174,46 @@ class DelimitedTable(Table):
                 dtype=str,
                 na_filter=False,
             )
-        check_limit("events", len(frame), self.title)
-        return pa.Table.from_pandas(frame[list(names)], preserve_index=False)
+        check_table_size(len(frame), len(names), self.title)
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+        self._refuse_swallowed_rows(table.combine_chunks().to_batches()[0], 0)
+        return table.select(names)
+
+    def _refuse_swallowed_rows(self, batch: pa.RecordBatch, first_row: int) -> None:
+        """Raise if a quoted cell holds further rows: two stray quotes look like one long cell."""
+        for position, column in enumerate(batch.columns):
+            if not is_text(column) or text_bytes(column).min(initial=255) > ord("\r"):
+                continue
+            broken = pc.match_substring_regex(column, r"[\r\n]")
+            wide = pc.greater_equal(pc.count_substring(column, self.delimiter), len(self.names) - 1)
+            suspects = np.flatnonzero(pc.and_(broken, wide).fill_null(False))
+            for row, cells in zip(suspects, batch.take(suspects).to_pylist(), strict=True):
+                if self._hides_a_row(
+                    ["" if c is None else str(c) for c in cells.values()], position
+                ):
+                    self._refuse_ragged_row()
+                    line = self.row(first_row + int(row))
+                    raise InputError(
+                        f"{self.title}, {line}: a quote opens here, and takes the rows after it "
+                        "into one cell. Remove it, or write the cell in quotes with its own quote "
+                        "doubled."
+                    )
+
+    def _hides_a_row(self, cells: list[str], position: int) -> bool:
+        """Whether the line after a break in this cell is a whole row, with its time in place."""
+        _, *lines = "\n".join(cells[position].splitlines()).split("\n")
+        if not lines:
+            return False
+        rows = [line.split(self.delimiter) for line in lines]
+        rows[-1] += cells[position + 1 :]
+        # The columns that always hold a number or a date. The time is one of them.
+        others = [*self._head[:20]] or [cells]
+        valued = [
+            k for k in range(len(cells)) if k != position and all(_is_value(r[k]) for r in others)
+        ]
+        return any(
+            len(row) == len(cells) and all(_is_value(row[k]) for k in valued) for row in rows
+        )
 
     def _refuse_ragged_row(self) -> None:
         """Raise for the first row that has the wrong width or a quote that is never closed."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from metatgn.data.categories import positions
 from metatgn.data.schema import Column
 from metatgn.errors import InputError
 
@@ -87,6 +88,18 @@ class FeatureEncoder:
             return z
         return np.concatenate([z, np.isnan(raw[:, flagged]), raw[:, categorical] == codes], axis=1)
 
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        """Raw features that encode as `encoded` does. What the encoding left out stays lost."""
+        numeric, center, gain, flagged, categorical, codes = self._plan
+        numbers, blanks, one_hot = np.split(encoded, np.cumsum([len(numeric), len(flagged)]), 1)
+        raw = np.full((len(encoded), len(self.fits)), np.nan, np.float32)
+        distance = np.copysign(np.expm1(np.abs(numbers), dtype=np.float64), numbers)
+        raw[:, numeric] = center + distance / np.where(gain > 0, gain, 1)
+        raw[:, flagged] = np.where(blanks > 0, np.nan, raw[:, flagged])
+        rows, outputs = np.nonzero(one_hot)
+        raw[rows, categorical[outputs]] = codes[outputs]
+        return raw
+
     def for_columns(self, columns: Sequence[Column]) -> "FeatureEncoder":
         """The same encoding for another dataset's columns. Categories are matched by their text."""
         ours = [(fit.name, fit.codes is not None) for fit in self.fits]
@@ -99,8 +112,8 @@ class FeatureEncoder:
         fits = []
         for fit, column in zip(self.fits, columns, strict=True):
             if fit.codes is not None:
-                known = {category: code for code, category in enumerate(column.categories or ())}
-                fit = replace(fit, codes={name: known.get(name, -1) for name in fit.codes})
+                codes = positions([*fit.codes], column.categories or ()).tolist()
+                fit = replace(fit, codes=dict(zip(fit.codes, codes, strict=True)))
             fits.append(fit)
         return FeatureEncoder(tuple(fits))
 

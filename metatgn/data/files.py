@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from metatgn.errors import InputError
+from metatgn.resources import require_memory
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".edges", ".dat"}
@@ -27,6 +28,13 @@ class File:
         self.path = path
         self._zipped = path.suffix.lower() == ".zip"
         self._compression = _COMPRESSIONS.get(path.suffix.lower())
+
+    @property
+    def size(self) -> int | None:
+        """In bytes, once unpacked. None if that is unknown."""
+        if self._compression:
+            return None
+        return len(self._unzipped) if self._zipped else self.path.stat().st_size
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
@@ -62,6 +70,8 @@ class File:
     @cached_property
     def _unzipped(self) -> pa.Buffer:
         with zipfile.ZipFile(self.path) as archive:
+            size = archive.getinfo(self._member).file_size
+            require_memory(size, f"Unpacking {self.path}", "Unpack it to a file first.")
             return pa.py_buffer(archive.read(self._member))
 
     @contextmanager

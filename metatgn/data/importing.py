@@ -1,23 +1,27 @@
 """From a user's table to a dataset."""
 
-from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from metatgn.data import cells, layouts, names
+from metatgn.data import cells, decimals, jumps, layouts, names
 from metatgn.data.dataset import Dataset
 from metatgn.data.delimited import DelimitedTable
+from metatgn.data.event_log import EventLog
+from metatgn.data.events import Events
+from metatgn.data.id_spaces import is_bipartite
 from metatgn.data.layouts import TableOptions
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
-from metatgn.data.nodes import Nodes, Side
-from metatgn.data.rows import Rows, first_occurrences, parse_features, parse_rows, settle_decimal
-from metatgn.data.schema import Column, numbered_columns
+from metatgn.data.node_features import join_node_features
+from metatgn.data.nodes import Nodes
+from metatgn.data.rows import Rows, parse_rows
+from metatgn.data.schema import numbered_columns
 from metatgn.data.sources import Source, is_temporal_data, open_table
 from metatgn.data.tables import Table
+from metatgn.data.times import looks_like_dates
 from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 
@@ -26,9 +30,7 @@ def import_table(
     source: Source, name: str, options: TableOptions, progress: Progress = silent
 ) -> Dataset:
     """Read a table of events. Nothing is stored."""
-    told = (str(options.get(role) or 0) for role in ("src", "dst", "time"))
-    expected = names.EVENT_NAMES | {name_key(name) for name in told if not name.isdigit()}
-    table = open_table(source, expected, options.get("encoding"), progress)
+    table = open_table(source, _header_names(options), options.get("encoding"), progress)
     layout = layouts.recognise(table)
     rows = _read_events(table, options, layout == "jodie" or is_temporal_data(source))
 
@@ -39,10 +41,16 @@ def import_table(
             index = table.read([layouts.resolve(table, "idx", "idx")]).column(0)
             schema = replace(rows.schema, features=numbered_columns(array.shape[1]))
             rows = replace(rows, features=_array_rows(table, array, index), schema=schema)
-    dataset = Dataset.empty(name, rows.nodes, rows.schema).append(rows)
+    log = EventLog(Events.none(rows.nodes, rows.schema))
+    events, intake = log.take_in(rows if rows.order is None else rows.take(rows.order))
+    if not options.get("allow_jump"):
+        jumps.check_within(rows.time, events.time, rows.schema)
+    notes = intake.notes
     if table.preamble:
-        note = f"Skipped {len(table.preamble)} line(s) above the table: {table.preamble[0][:60]!r}."
-        dataset = replace(dataset, notes=(note,))
+        notes += (
+            f"Skipped {len(table.preamble)} line(s) above the table: {table.preamble[0][:60]!r}.",
+        )
+    dataset = replace(Dataset.of(log.everything(), name), skipped=intake.duplicates, notes=notes)
 
     if (node_source := options.get("node_features")) is not None:
         dataset = join_node_features(dataset, node_source, options)
@@ -53,109 +61,73 @@ def import_table(
 
     described = (*dataset.schema.features, *dataset.schema.node_features)
     categorical = {name_key(c.name) for c in described if c.categories is not None}
-    if unused := _categorical(table, options) - categorical:
+    if unused := layouts.declared_categorical(table, options) - categorical:
         raise InputError(f"--categorical {unused.pop()} is not a feature. Add it to --features.")
     return dataset
 
 
-def join_node_features(dataset: Dataset, source: Source, options: TableOptions) -> Dataset:
-    """The dataset with the features in a table of nodes: an id, then any number of columns."""
-    schema, nodes = dataset.schema, dataset.nodes
-    own = {"src": name_key(schema.src), "dst": name_key(schema.dst)}
-    table = open_table(source, names.ID_NAMES, options.get("encoding"))
-    columns = table.read(table.names)
-    keys = {name_key(name): name for name in table.names if not name.isdigit()}
-    key = next((k for k in (*own.values(), "id", "nodeid", "node") if k in keys), None)
-    id_name = keys[key] if key else table.names[0]
-    others = [name for name in table.names if name != id_name]
-    if not others or not len(columns):
-        raise InputError(f"{table.title} needs rows with a node's id and at least one feature.")
-    check_limit("feature columns", len(others), table.title)
-
-    described = schema.node_features or _describe(columns, others, _categorical(table, options))
-    if [column.name for column in described] != others:
-        known = ", ".join(column.name for column in described)
-        raise InputError(f"{table.title} must have the dataset's node features: {known}.")
-    numeric = [columns[column.name] for column in described if column.categories is None]
-    decimal = settle_decimal(options.get("decimal"), numeric) or schema.decimal
-    values, described = parse_features(table, columns, described, decimal)
-
-    usual: dict[Side, set[str]] = {
-        "src": {own["src"], *names.USERS} - {own["dst"]},
-        "dst": {own["dst"], *names.ITEMS} - {own["src"]},
-    }
-    sides = [side for side in usual if name_key(id_name) in usual[side]] or list(usual)
-    with table.blame(id_name):
-        codes, distinct = cells.read_names(columns[id_name])
-        ids = distinct.take(codes)
-        repeated = first_occurrences(ids) != np.arange(len(ids))
-        cells.refuse(repeated, columns[id_name], "is listed twice. Keep one row for each node.")
-        numbers = np.array([nodes.number(ids, side)[0] for side in sides])
-        problem = (
-            f"is both a source and a destination. Name the id column {schema.src} or {schema.dst}."
-        )
-        on_both = (numbers.max(0) < len(nodes)) & (numbers[0] != numbers[-1])
-        cells.refuse(on_both, columns[id_name], problem)
-    number = numbers.min(0)
-    found = number < len(nodes)
-    if not found.any():
-        raise InputError(f"{table.title}: no id in column {id_name} occurs in the events.")
-
-    features = np.full((len(nodes), len(described)), np.nan, np.float32)
-    if schema.node_features:
-        features[:] = dataset.node_features
-    features[number[found]] = values[found]
-    note = (
-        f"Node features: {len(nodes) - found.sum():,} node(s) missing from {table.title}, "
-        f"{(~found).sum():,} extra id(s) in it that no event has."
+def append_table(
+    dataset: Dataset, source: Source, options: TableOptions, progress: Progress = silent
+) -> Dataset:
+    """The dataset with a table's new events. They follow stored events of the same time."""
+    reading = {name: options.get(name) for name in ("encoding", "decimal", "time_format")}
+    rows = dataset.read_rows(source, features=True, progress=progress, **reading)
+    log = EventLog(dataset)
+    _, intake = log.take_in(
+        rows, overlap=options.get("overlap"), allow_jump=bool(options.get("allow_jump"))
     )
-    schema = replace(schema, node_features=described)
-    return replace(dataset, node_features=features, schema=schema, notes=(*dataset.notes, note))
+    notes = [f"Appended {intake.events:,} event(s).", *intake.notes]
+    if intake.labels:
+        notes.append(f"Filled in {intake.labels:,} blank label(s) of known events.")
+    longer = Dataset.of(log.everything(), dataset.name, dataset.node_features)
+    longer = replace(longer, skipped=intake.duplicates, notes=tuple(notes))
+    node_source = options.get("node_features")
+    return longer if node_source is None else join_node_features(longer, node_source, options)
+
+
+def _header_names(options: TableOptions) -> frozenset[str]:
+    """The keys of the names by which a header is told from a title or a row."""
+    time = options.get("time")
+    told = [options.get("src"), options.get("dst")]
+    told += [time] if isinstance(time, int) else layouts.listed(time)
+    named = (name for name in told if isinstance(name, str) and not name.isdigit())
+    return names.EVENT_NAMES | set(map(name_key, named))
 
 
 def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
     head = table.head()
     schema = layouts.choose_roles(table, head, options)
     features = layouts.choose_features(table, schema, options, numbered)
-    categorical = _categorical(table, options)
-    numeric = [c.name for c in _describe(head, features, categorical) if c.categories is None]
-    numeric += [schema.label] if schema.label else []
-    decimal = settle_decimal(options.get("decimal"), [head[n] for n in (schema.time, *numeric)])
+    labels = [schema.label] if schema.label else []
 
-    roles = schema.src, schema.dst, schema.time, schema.label, schema.event_id
-    columns = table.read([*filter(None, roles), *features], () if decimal == "," else numeric)
+    def numeric(sample: pa.Table) -> list[str]:
+        described = layouts.describe(table, sample, features, options)
+        return [column.name for column in described if column.categories is None] + labels
+
+    # Numbers are parsed as they are read, unless their decimal mark is a comma or is in doubt.
+    as_floats = numeric(head)
+    times = [] if looks_like_dates(head[schema.time]) else [schema.time]
+    decimal = decimals.told_or_proved(options.get("decimal"), [head[n] for n in times + as_floats])
+    if decimal != ".":
+        as_floats = [
+            n for n in as_floats if not (decimal or decimals.may_group_by_points(table, head[n]))
+        ]
+    columns = table.read([*schema.role_columns, *features], as_floats)
     if not len(columns):
         raise InputError(f"{table.title} has no rows of events.")
-    schema = replace(schema, decimal=decimal, features=_describe(columns, features, categorical))
+    schema = replace(
+        schema,
+        decimal=decimals.settle(table, columns, times + numeric(columns), decimal),
+        features=layouts.describe(table, columns, features, options),
+    )
 
     def choose_nodes(src: cells.Coded, dst: cells.Coded) -> Nodes:
         told = options.get("bipartite")
-        return Nodes(layouts.is_bipartite(table, schema, src, dst) if told is None else told)
+        return Nodes(is_bipartite(table, schema, src, dst) if told is None else told)
 
     rows = parse_rows(table, columns, schema, choose_nodes)
     # The cells are let go before sorting copies the features.
     return replace(rows, table=columns.select([]))
-
-
-def _categorical(table: Table, options: TableOptions) -> set[str]:
-    """The keys of the columns that the user declared to be categories."""
-    keys = set()
-    for name in map(str, layouts.listed(options.get("categorical"))):
-        with suppress(InputError):
-            name = layouts.resolve(table, name, "--categorical")
-        keys.add(name_key(name))
-    return keys
-
-
-def _describe(
-    columns: pa.Table, features: Sequence[str], categorical: Collection[str]
-) -> tuple[Column, ...]:
-    return tuple(
-        Column(name)
-        if name_key(name) not in categorical and cells.holds_numbers(columns[name])
-        else Column(name, ())
-        for name in features
-    )
 
 
 def _dyglib_array(table: DelimitedTable, ending: str) -> np.ndarray | None:

@@ -1,16 +1,17 @@
 """Labels that arrive in a table of their own, and the delay with which they become known."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from metatgn.data import cells
+from metatgn.data import cells, decimals
+from metatgn.data.events import Events
+from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.new_rows import read_rows
-from metatgn.data.nodes import Nodes
+from metatgn.data.rows import first_occurrences
 from metatgn.data.schema import Schema
 from metatgn.data.sources import Source, open_table
 from metatgn.errors import InputError
@@ -21,19 +22,17 @@ _EPOCH_SECONDS = 10**8, 10**10  # 1973 to 2286
 
 def join_labels(
     source: Source,
-    events: dict[str, Any],
-    schema: Schema,
-    nodes: Nodes,
+    events: Events,
     unlisted: float,
     **reading: Any,
 ) -> tuple[np.ndarray, int]:
     """A label for each of `events`, `unlisted` where no row names it, and how many rows name none.
 
-    `events` has `src`, `dst`, `time` and perhaps `id`. Rows match by event id if the table has that
-    column, and otherwise by their ends and time.
+    Rows match by event id if the table has that column, and otherwise by their ends and time.
     """
     import pandas as pd
 
+    schema = events.schema
     own = {name_key(name) for name in schema.header if not name.isdigit()}
     table = open_table(source, EVENT_NAMES | own, reading.get("encoding"))
     usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
@@ -42,23 +41,22 @@ def join_labels(
         raise table.missing("column label", "Give the table a header, with a column named label.")
     key = schema.event_id and (table.find(schema.event_id) or table.find("id"))
     columns = table.read([label, key] if key else [label])
+    decimal = decimals.settle(table, columns, [label], reading.get("decimal"))
     with table.blame(label):
-        values = cells.read_numbers(
-            columns[label], reading.get("decimal") or cells.decimal_mark([columns[label]])
-        )
+        values = cells.read_numbers(columns[label], decimal)
 
     if key:
         with table.blame(key):
-            codes, ids = cells.read_names(columns[key])
-        wanted = pc.index_in(events["id"], ids.cast(cells.TEXT)).fill_null(-1).to_numpy()
+            codes, ids = read_id_column(columns[key])
+        ids = canonical(ids)
+        codes = first_occurrences(ids)[codes]
+        wanted = pc.index_in(canonical(events.event_ids), ids).fill_null(-1).to_numpy()
     else:
-        rows = read_rows(source, replace(schema, label=None), nodes, features=False, **reading)
+        rows = read_rows(source, schema, events.nodes, features=False, **reading)
         listed = pd.MultiIndex.from_arrays([rows.src, rows.dst, rows.time])
         keys = listed.unique()
         codes = keys.get_indexer(listed)
-        wanted = keys.get_indexer(
-            pd.MultiIndex.from_arrays([events[c] for c in ("src", "dst", "time")])
-        )
+        wanted = keys.get_indexer(pd.MultiIndex.from_arrays([events.src, events.dst, events.time]))
 
     given = pd.Series(values).groupby(codes).agg(["min", "max"])
     conflicts = (given["min"] < given["max"]).reindex(codes).to_numpy()

@@ -1,22 +1,25 @@
 """Which column of a new table is what: by the user's word, by usual names, or by a known layout."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal, TypedDict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from metatgn.data import cells, names
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
-from metatgn.data.schema import Schema, numbered_columns
+from metatgn.data.schema import Column, Schema, numbered_columns
 from metatgn.data.sources import Source
 from metatgn.data.tables import Table
-from metatgn.data.times import TimeStyle, looks_like_dates
+from metatgn.data.times import TimeStyle, looks_like_clock, looks_like_dates
 from metatgn.errors import InputError
 
 Layout = Literal["plain", "jodie", "dyglib", "konect"]
+
+_LAST_TIME_OF_DAY = 240_000
+"""As HHMMSS. Hours, HHMM and the seconds of a day are all smaller."""
 
 
 class TableOptions(TypedDict, total=False):
@@ -24,7 +27,7 @@ class TableOptions(TypedDict, total=False):
 
     src: str | int | None
     dst: str | int | None
-    time: str | int | None
+    time: str | int | Sequence[str | int] | None
     label: str | int | None
     id: str | int | None
     features: str | Sequence[str | int] | None
@@ -34,6 +37,8 @@ class TableOptions(TypedDict, total=False):
     time_format: str | None
     decimal: str | None
     encoding: str | None
+    allow_jump: bool | None
+    overlap: Literal["skip", "keep"] | None
 
 
 def recognise(table: Table) -> Layout:
@@ -66,13 +71,14 @@ def listed(columns: str | Sequence[str | int] | None) -> list[str | int]:
 def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
     """A schema that names the ends, the time, the label and the event id."""
     told = {role: options.get(role) for role in ("src", "dst", "time", "label", "id")}
+    told["time"], told["time_of_day"] = _time_columns(table, options.get("time"))
     roles = {
-        role: resolve(table, column, f"--{role}")
+        role: resolve(table, column, _flag(role))
         for role, column in told.items()
         if isinstance(column, str | int)
     }
     if len(set(roles.values())) < len(roles):
-        given = ", ".join(f"--{role} {name}" for role, name in roles.items())
+        given = ", ".join(f"{_flag(role)} {name}" for role, name in roles.items())
         raise InputError(f"One column cannot have two roles: {given}.")
     if table.has_header:
         _add_usual_names(table, head, roles)
@@ -82,9 +88,13 @@ def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
         flags = " and ".join(f"--{role}" for role in missing)
         fix = f"Pass {flags}, each with a column's name or its position from 0."
         raise table.missing(f"column that is clearly the {' or '.join(missing)}", fix)
-    named = roles["src"], roles["dst"], roles["time"], roles.get("label"), roles.get("id")
+    if told["time"] is None:
+        _refuse_time_of_day(table, head, roles["time"])
     return Schema(
-        *named, header=tuple(table.names), time_style=TimeStyle().told(options.get("time_format"))
+        *(roles["src"], roles["dst"], roles["time"], roles.get("label"), roles.get("id")),
+        header=tuple(table.names),
+        time_style=TimeStyle().told(options.get("time_format")),
+        time_of_day=roles.get("time_of_day"),
     )
 
 
@@ -92,7 +102,7 @@ def choose_features(
     table: Table, schema: Schema, options: TableOptions, numbered: bool
 ) -> list[str]:
     """The named feature columns, or else those of a known layout. `numbered` takes feature_k."""
-    taken = {schema.src, schema.dst, schema.time, schema.label, schema.event_id}
+    taken = set(schema.role_columns)
     if options.get("features") is not None:
         chosen = [resolve(table, name, "--features") for name in listed(options.get("features"))]
     elif numbered:
@@ -110,23 +120,69 @@ def choose_features(
     return list(dict.fromkeys(chosen))
 
 
-def is_bipartite(table: Table, schema: Schema, src: cells.Coded, dst: cells.Coded) -> bool:
-    """Whether the two ends are separate id spaces, where the user has not said."""
-    layout, keys = recognise(table), (name_key(schema.src), name_key(schema.dst))
-    if layout == "konect":
-        return "bip" in table.preamble[0].split()
-    if not table.has_header or {*keys} <= names.SENDERS | names.RECEIVERS:
-        return False
-    if {*keys} & names.USERS and {*keys} & names.ITEMS:
-        return True
-    shared = src.values.filter(pc.is_in(src.values, dst.values))
-    if len(shared) and layout != "dyglib":
+def declared_categorical(table: Table, options: TableOptions) -> set[str]:
+    """The keys of the columns that the user declared to be categories."""
+    keys = set()
+    for name in map(str, listed(options.get("categorical"))):
+        with suppress(InputError):
+            name = resolve(table, name, "--categorical")
+        keys.add(name_key(name))
+    return keys
+
+
+def describe(
+    table: Table, columns: pa.Table, features: Sequence[str], options: TableOptions
+) -> tuple[Column, ...]:
+    """Whether each feature holds numbers or categories."""
+    categorical = declared_categorical(table, options)
+    return tuple(
+        Column(name)
+        if name_key(name) not in categorical and cells.holds_numbers(columns[name])
+        else Column(name, ())
+        for name in features
+    )
+
+
+def _flag(role: str) -> str:
+    return "--" + role.removesuffix("_of_day")
+
+
+def _time_columns(
+    table: Table, told: str | int | Sequence[str | int] | None
+) -> tuple[str | int | None, str | int | None]:
+    """What --time names: one column, or a date and a time of day."""
+    if told is None or isinstance(told, int) or told in table.names:
+        return told, None
+    columns = listed(told)
+    if not 1 <= len(columns) <= 2:
+        raise InputError("--time takes one column, or a date and a time of day: --time date,time.")
+    return columns[0], columns[1] if len(columns) == 2 else None
+
+
+def _refuse_time_of_day(table: Table, head: pa.Table, time: str) -> None:
+    """Raise if the column that was found for the time may be only half of it."""
+    dates = [
+        name
+        for name in table.names
+        if name != time and (name_key(name) in names.DATE_NAMES or looks_like_dates(head[name]))
+    ]
+    if not dates or looks_like_dates(head[time]):
+        return
+    if looks_like_clock(head[time]) or (
+        _fits_in_a_day(head[time]) and _fits_in_a_day(table.read([time])[time])
+    ):
         raise InputError(
-            f"{table.title}: {len(shared):,} of the ids, such as {shared[0].as_py()!r}, occur "
-            f"in both {schema.src} and {schema.dst}. Pass --bipartite if they name different "
-            "things there, or --no-bipartite if they name the same node."
+            f"{table.title}: column {time} seems to hold only the time of day. Pass --time "
+            f"{dates[0]},{time} to join it to the date, or --time {time} if it is the whole time."
         )
-    return not len(shared)
+
+
+def _fits_in_a_day(column: pa.ChunkedArray) -> bool:
+    try:
+        time, _ = TimeStyle("integer").read(column, None)
+    except (cells.BadCell, pa.ArrowException):
+        return False
+    return bool(len(time) and time.min() >= 0 and time.max() <= _LAST_TIME_OF_DAY)
 
 
 def _add_usual_names(table: Table, head: pa.Table, roles: dict[str, str]) -> None:

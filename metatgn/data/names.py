@@ -1,10 +1,12 @@
 """The usual names of columns, and the form in which names are compared."""
 
 import re
+from functools import lru_cache
 
 _SUFFIXES = ("", "id", "node", "nodeid")
 
 
+@lru_cache(maxsize=8192)
 def name_key(name: str) -> str:
     """A column name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()
@@ -29,5 +31,6 @@ USUAL = {
     ),
     "label": (frozenset({"label", "statelabel"}),),
 }
+DATE_NAMES = frozenset({"date", "day"})
 EVENT_NAMES = frozenset(name for groups in USUAL.values() for group in groups for name in group)
 ID_NAMES = SENDERS | RECEIVERS | USERS | ITEMS | {"id", "ids", "node", "nodeid"}

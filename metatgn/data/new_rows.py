@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from metatgn.data.names import EVENT_NAMES, name_key
+from metatgn.data import cells, decimals
+from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.nodes import Nodes
-from metatgn.data.rows import Rows, parse_rows, settle_decimal
+from metatgn.data.rows import Rows, parse_rows
 from metatgn.data.schema import Schema
 from metatgn.data.sources import Source, open_table
-from metatgn.data.tables import Table
+from metatgn.data.tables import MemoryTable, Table
 from metatgn.progress import Progress, silent
 
 _ROLES = ("src", "dst", "time")
@@ -29,18 +30,21 @@ def read_rows(
     With `features`, the feature columns are required, and labels and event ids are read where the
     table has them. Without, only the ends and times are read, and `Rows.features` has no columns.
     """
-    used = [schema.src, schema.dst, schema.time, *(column.name for column in schema.features)]
-    expected = EVENT_NAMES | {name_key(name) for name in used[:3] if not name.isdigit()}
+    expected = EVENT_NAMES | {name_key(name) for name in schema.role_columns if not name.isdigit()}
     table = open_table(source, expected, encoding, progress)
+    if not table.names:  # an empty list of records
+        used = [*schema.header, *(column.name for column in schema.features)]
+        table = MemoryTable(dict.fromkeys(used, ()))
     local = _in_terms_of(table, schema, features)
     columns = table.read(table.names)
 
-    numeric = [local.time, *(column.name for column in local.features if column.categories is None)]
-    decimal = settle_decimal(decimal, [columns[name] for name in numeric])
-    # A decimal comma is not assumed of comma-separated files, such as metatgn's own output.
-    if schema.decimal == "." or table.delimiter not in (None, ","):
-        decimal = decimal or schema.decimal
-    local = replace(local, decimal=decimal, time_style=schema.time_style.told(time_format))
+    numeric = [column.name for column in local.features if column.categories is None]
+    numeric += [] if schema.time_unit else [local.time]
+    local = replace(
+        local,
+        decimal=decimals.settle(table, columns, numeric, decimal, schema.decimal),
+        time_style=schema.time_style.told(time_format),
+    )
     rows = parse_rows(table, columns, local, nodes)
 
     if features:
@@ -48,7 +52,7 @@ def read_rows(
         described = tuple(
             ours if ours == read else replace(read, name=ours.name) for ours, read in pairs
         )
-        schema = replace(schema, features=described)
+        schema = replace(schema, features=described, label=schema.label or local.label)
     if not table.has_header:
         roles = {getattr(local, role): role for role in _ROLES}
         columns = columns.rename_columns([roles.get(name, name) for name in table.names])
@@ -68,7 +72,9 @@ def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:
         positions = dict(zip(prepared, table.names, strict=True)) if len(table.names) == 3 else {}
 
     def find(name: str | None) -> str | None:
-        return name and (table.find(name) if table.has_header else positions.get(name))
+        if name is None:
+            return None
+        return table.find(name, schema.header) if table.has_header else positions.get(name)
 
     def require(name: str, role: str | None = None) -> str:
         if found := find(name) or find(role):
@@ -78,10 +84,27 @@ def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:
         raise table.missing(f"column {wanted}", fix if role else "The dataset has this feature.")
 
     src, dst, time = (require(getattr(schema, role), role) for role in _ROLES)
+    time_of_day = None
+    # A table may give the whole time as `time`, but never a date with its time of day left out.
+    if schema.time_of_day and table.has_header and find(schema.time):
+        time_of_day = require(schema.time_of_day, schema.time_of_day)
+    elif not table.has_header:
+        time_of_day = find(schema.time_of_day)
     if not features:
-        return Schema(src, dst, time)
+        return Schema(src, dst, time, time_of_day=time_of_day)
     described = tuple(
         column if (name := require(column.name)) == column.name else replace(column, name=name)
         for column in schema.features
     )
-    return Schema(src, dst, time, find(schema.label), find(schema.event_id), described)
+    label = find(schema.label) if schema.label else _new_label(table, schema)
+    return Schema(src, dst, time, label, find(schema.event_id), described, time_of_day=time_of_day)
+
+
+def _new_label(table: Table, schema: Schema) -> str | None:
+    """A column of labels that the dataset's first table did not have yet."""
+    (usual,) = USUAL["label"]
+    for name in table.names:
+        is_new = name_key(name) in usual and name_key(name) not in map(name_key, schema.header)
+        if is_new and cells.holds_numbers(table.head()[name]):
+            return name
+    return None

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metatgn.data.cells import TEXT, BadCell, Coded, read_names
+from metatgn.data.cells import TEXT, BadCell, Coded
+from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.limits import check_limit
 from metatgn.data.parallel import run_all
 from metatgn.data.tables import to_arrow
@@ -29,7 +30,13 @@ class _Block:
     @cached_property
     def index(self) -> dict[str, int]:
         numbers = range(self.start, self.start + len(self.keys))
-        return dict(zip(self.keys.to_numpy(zero_copy_only=False), numbers, strict=True))
+        index = dict(zip(self.keys.to_numpy(zero_copy_only=False), numbers, strict=True))
+        # Format 1 stored ids as they were typed. Such a node is found by its canonical id too.
+        plain = _canonical_keys(self.keys)
+        if plain is not self.keys:
+            for position in np.flatnonzero(pc.not_equal(plain, self.keys)):
+                index.setdefault(plain[position].as_py(), self.start + int(position))
+        return index
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +82,9 @@ class Nodes:
     def number(self, ids: Any, side: Side) -> tuple[np.ndarray, "Nodes"]:
         """The numbers of `ids`, a list or an array, and the table extended by the unknown ones."""
         try:
-            codes, values = read_names(to_arrow(ids))
+            codes, values = read_id_column(to_arrow(ids))
         except BadCell as error:
-            raise InputError(f"Id number {error.index + 1} is blank.") from None
+            raise InputError(f"Id number {error.index + 1}: {error}") from None
         numbers, nodes = self._number(values, np.full(len(values), side == "dst"))
         return numbers[codes], nodes
 
@@ -109,14 +116,12 @@ class Nodes:
 
     def _number(self, ids: pa.Array, is_destination: np.ndarray) -> tuple[np.ndarray, "Nodes"]:
         keys = _keys(ids, is_destination & self.bipartite)
-        numbers = np.empty(len(keys), np.int32)
-        unknown = np.arange(len(keys))
-        if self._blocks:
-            wanted = keys.to_numpy(zero_copy_only=False)
-            for block in self._blocks:
-                found = map(block.index.get, wanted[unknown], repeat(-1))
-                numbers[unknown] = np.fromiter(found, np.int32, len(unknown))
-                unknown = unknown[numbers[unknown] < 0]
+        numbers = self._find(keys)
+        unknown = np.flatnonzero(numbers < 0)
+        if len(unknown) and (plain := canonical(ids)) is not ids:
+            keys = _keys(plain, is_destination & self.bipartite)
+            numbers[unknown] = self._find(keys.take(unknown))
+            unknown = np.flatnonzero(numbers < 0)
         if not len(unknown):
             return numbers, self
 
@@ -128,6 +133,24 @@ class Nodes:
             before = blocks.pop()
             last = _Block(before.start, pa.concat_arrays([before.keys, last.keys]))
         return numbers, Nodes(self.bipartite, (*blocks, last))
+
+    def _find(self, keys: pa.Array) -> np.ndarray:
+        """The number of each key, or -1."""
+        numbers = np.full(len(keys), -1, np.int32)
+        if self._blocks:
+            wanted = keys.to_numpy(zero_copy_only=False)
+            for block in self._blocks:
+                unknown = np.flatnonzero(numbers < 0)
+                found = map(block.index.get, wanted[unknown], repeat(-1))
+                numbers[unknown] = np.fromiter(found, np.int32, len(unknown))
+        return numbers
+
+
+def _canonical_keys(keys: pa.Array) -> pa.Array:
+    ids = pc.utf8_slice_codeunits(keys, 1)
+    if (plain := canonical(ids)) is ids:
+        return keys
+    return _keys(plain, pc.starts_with(keys, "d").to_numpy(zero_copy_only=False))
 
 
 def _keys(ids: pa.Array, is_destination: np.ndarray) -> pa.Array:

@@ -1,14 +1,6 @@
 """The stable time order of events."""
 
-from collections.abc import Mapping
-from functools import partial
-from typing import Any
-
 import numpy as np
-
-from metatgn.data.parallel import run_all
-
-_PER_EVENT = ("src", "dst", "time", "features", "labels", "event_ids")
 
 
 def time_order(time: np.ndarray) -> np.ndarray | None:
@@ -27,18 +19,6 @@ def time_order(time: np.ndarray) -> np.ndarray | None:
     order &= (1 << bits) - 1
     nearly = time.take(order)
     return order if _is_sorted(nearly) else order[np.argsort(nearly, kind="stable")]
-
-
-def take_events(events: object, index: np.ndarray) -> Mapping[str, Any]:
-    """The per-event arrays of a `Dataset` or of `Rows`, at these positions."""
-    arrays = {name: a for name in _PER_EVENT if (a := getattr(events, name)) is not None}
-    tasks = (
-        partial(array.take, index, axis=0)
-        if isinstance(array, np.ndarray)
-        else partial(array.take, index)
-        for array in arrays.values()
-    )
-    return dict(zip(arrays, run_all(tasks, len(index)), strict=True))
 
 
 def _is_sorted(time: np.ndarray) -> bool:

@@ -1,12 +1,11 @@
-"""Recognises events that are sent again."""
-
-from collections.abc import Callable
-from typing import NoReturn
+"""Pairs new events with the known ones that they repeat."""
 
 import numpy as np
 
-from metatgn.data.rows import Rows
-from metatgn.errors import InputError
+from metatgn.data.events import Events
+
+NEW = -1
+"""In place of a known event's position, for an event that repeats none."""
 
 
 def signatures(
@@ -24,38 +23,26 @@ def signatures(
     return result
 
 
-def count_repeats(new: np.ndarray, stored: np.ndarray) -> int:
-    """How many of the `new` signatures each have one of the `stored` to themselves."""
-    values, wanted = np.unique(new, return_counts=True)
-    stored = np.sort(stored)
-    found = np.searchsorted(stored, values, "right") - np.searchsorted(stored, values)
-    return int(np.minimum(wanted, found).sum())
+def pair_up(new: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each new signature, the position of an equal known one, or `NEW`.
+
+    A known event pairs only once, so a second copy of it is new.
+    """
+    found = np.full(len(new), NEW)
+    if len(new) and len(known):
+        new_order, known_order = np.argsort(new, stable=True), np.argsort(known, stable=True)
+        new, known = new[new_order], known[known_order]
+        earlier_copies = np.arange(len(new)) - np.searchsorted(new, new)
+        place = np.searchsorted(known, new) + earlier_copies
+        paired = place < np.searchsorted(known, new, "right")
+        found[new_order[paired]] = known_order[place[paired]]
+    return found
 
 
-def count_known(
-    rows: Rows,
-    src: np.ndarray,
-    dst: np.ndarray,
-    time: np.ndarray,
-    features_at: Callable[[np.ndarray], np.ndarray],
-) -> int:
-    """How many rows have the ends, time and features of one of these stored events."""
-    near = np.flatnonzero(np.isin(time, rows.time))
-    if not len(near):
-        return 0
-    stored = signatures(src[near], dst[near], time[near], features_at(near))
-    return count_repeats(signatures(rows.src, rows.dst, rows.time, rows.features), stored)
-
-
-def refuse_reused_id(row: int, event_id: object) -> NoReturn:
-    raise InputError(
-        f"Row {row + 1:,} has the id {event_id}, which belongs to a stored event with other ends "
-        "or another time. Nothing was taken in. An event id must be unique across all files."
+def pair_events(new: Events, known: Events, *, by_features: bool = True) -> np.ndarray:
+    """`pair_up` for events with the same node numbers: by ends, time and perhaps features."""
+    new_signatures, known_signatures = (
+        signatures(events.src, events.dst, events.time, events.features if by_features else None)
+        for events in (new, known)
     )
-
-
-def require_ids(column: str | None, given: bool) -> None:
-    if column and not given:
-        raise InputError(
-            f"The table has no column {column}, the event id by which repeats are known. Add it."
-        )
+    return pair_up(new_signatures, known_signatures)

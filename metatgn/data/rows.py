@@ -10,45 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatgn.data import cells
+from metatgn.data.categories import read_categories
+from metatgn.data.events import Events
+from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.limits import check_limit
 from metatgn.data.nodes import Nodes
-from metatgn.data.ordering import take_events, time_order
+from metatgn.data.ordering import time_order
 from metatgn.data.parallel import run_all
 from metatgn.data.schema import Column, Schema
 from metatgn.data.tables import Table
 from metatgn.data.times import TimeStyle
-from metatgn.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Events in input order, with the arrays of a `Dataset`.
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows(Events):
+    """Events in input order. `nodes` and `schema` extend the dataset's by what they brought."""
 
-    `nodes` and `schema` extend the dataset's by what these rows brought. `time` is float64 where
-    the rows or the dataset have fractions. `table` holds the user's own columns. `order` sorts the
-    rows by time, and is None if they are sorted.
-    """
-
-    src: np.ndarray
-    dst: np.ndarray
-    time: np.ndarray
-    features: np.ndarray
-    labels: np.ndarray | None
-    event_ids: pa.Array | None
-    nodes: Nodes
-    schema: Schema
     table: pa.Table
+    """The user's own columns."""
     order: np.ndarray | None
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def take(self, index: np.ndarray) -> "Rows":
-        """The rows at these positions, or under this mask."""
-        index = np.flatnonzero(index) if index.dtype == bool else index
-        taken = take_events(self, index)
-        table = self.table.take(index) if self.table.num_columns else self.table
-        return replace(self, **taken, order=time_order(taken["time"]), table=table)
+    """What sorts the rows by time. None if they are sorted."""
 
 
 def parse_rows(
@@ -64,11 +45,14 @@ def parse_rows(
 
     def read_ids(name: str) -> cells.Coded:
         with table.blame(name):
-            return cells.read_names(columns[name])
+            return read_id_column(columns[name])
 
     def read_times() -> tuple[np.ndarray, np.ndarray | None, TimeStyle]:
-        with table.blame(schema.time):
-            time, style = schema.time_style.read(columns[schema.time], schema.decimal)
+        column, style = columns[schema.time], schema.time_style
+        with table.blame(" and ".join(filter(None, [schema.time, schema.time_of_day]))):
+            if schema.time_of_day:
+                column, style = style.join(column, columns[schema.time_of_day])
+            time, style = style.read(column, schema.decimal)
         return np.require(time, requirements="W"), time_order(time), style
 
     tasks: list[Callable[[], Any]] = [
@@ -87,8 +71,8 @@ def parse_rows(
             labels = cells.read_numbers(columns[schema.label], schema.decimal).astype(np.float32)
     if schema.event_id:
         with table.blame(schema.event_id):
-            codes, values = cells.read_names(columns[schema.event_id])
-            event_ids = values.take(codes)
+            codes, values = read_id_column(columns[schema.event_id])
+            event_ids = canonical(values).take(codes)
             first = first_occurrences(event_ids)
             differs = (src != src[first]) | (dst != dst[first]) | (time != time[first])
             problem = "is also the id of an earlier, different event. An event id must be unique."
@@ -109,19 +93,12 @@ def parse_features(
                 fix = "To treat the column as categories, prepare it with --categorical."
                 features[:, position] = cells.read_numbers(columns[column.name], decimal, fix)
             else:
-                codes, categories = cells.read_categories(columns[column.name], column.categories)
+                codes, categories = read_categories(columns[column.name], column.categories)
                 holder = f"{table.title}, column {column.name},"
                 check_limit("categories", len(categories), holder, "Group them, or leave it out.")
                 features[:, position], column = codes, Column(column.name, categories)
         extended.append(column)
     return features, tuple(extended)
-
-
-def settle_decimal(told: str | None, columns: Sequence[pa.ChunkedArray]) -> str | None:
-    """The decimal mark that the user gave, or else the one that these columns prove."""
-    if told not in (None, ".", ","):
-        raise InputError(f"--decimal takes . or , and not {told!r}.")
-    return told or cells.decimal_mark(columns)
 
 
 def first_occurrences(values: pa.Array) -> np.ndarray:

@@ -30,6 +30,7 @@ class Schema:
     """The roles and spellings of a table's columns.
 
     `header` lists all of them, used or not. A table with no header has the names "0", "1", ...
+    With `time_of_day`, the column `time` holds only the date.
     """
 
     src: str = "src"
@@ -42,6 +43,13 @@ class Schema:
     header: tuple[str, ...] = ("src", "dst", "time")
     time_style: TimeStyle = field(default_factory=TimeStyle)
     decimal: str | None = None
+    time_of_day: str | None = None
+
+    @property
+    def role_columns(self) -> list[str]:
+        """The columns that are an end, the time, the label or the id of an event."""
+        roles = self.src, self.dst, self.time, self.time_of_day, self.label, self.event_id
+        return [name for name in roles if name]
 
     @property
     def time_unit(self) -> str | None:

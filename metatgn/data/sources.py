@@ -1,16 +1,17 @@
 """Opens whatever the user has as a table."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import pyarrow as pa
 
-from metatgn.data.cells import read_names
 from metatgn.data.delimited import DelimitedTable
 from metatgn.data.files import File
+from metatgn.data.ids import read_id_column
 from metatgn.data.names import ID_NAMES, name_key
+from metatgn.data.records import as_columns
 from metatgn.data.schema import numbered_columns
 from metatgn.data.tables import MemoryTable, ParquetTable, Table
 from metatgn.errors import InputError
@@ -19,8 +20,11 @@ from metatgn.progress import Progress, silent
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Mapping[str, Any]]
-"""A path, a pandas DataFrame, a pyarrow Table, a dict of columns, or a PyG `TemporalData`."""
+Source: TypeAlias = Union[
+    str, os.PathLike[str], "pd.DataFrame", "pd.Series", pa.Table, Mapping[str, Any], Sequence[Any]
+]
+"""A path, a pandas DataFrame, a pyarrow Table, a dict of columns, one record or a list of records,
+or a PyG `TemporalData`."""
 
 
 def open_table(
@@ -37,11 +41,9 @@ def open_table(
         return DelimitedTable(file, expected, encoding or "utf-8", progress)
     if is_temporal_data(source):
         return MemoryTable(_temporal_data_columns(source))
-    if isinstance(source, pa.Table) or hasattr(source, "items"):
+    if isinstance(source, pa.Table) or (hasattr(source, "iloc") and source.ndim == 2):  # type: ignore[union-attr]
         return MemoryTable(source)
-    raise InputError(
-        f"A {type(source).__name__} is not a table. Pass a path, a DataFrame or a dict of columns."
-    )
+    return MemoryTable(as_columns(source))
 
 
 def is_temporal_data(source: object) -> bool:
@@ -58,7 +60,7 @@ def read_ids(source: Source, *, names: Iterable[str] = (), encoding: str | None 
     if len(table.names) != 1:
         raise InputError(f"{table.title} has {len(table.names)} columns. List one id on each line.")
     with table.blame(table.names[0]):
-        codes, values = read_names(table.read(table.names).column(0))
+        codes, values = read_id_column(table.read(table.names).column(0))
     ids = values.take(codes).cast(pa.string())
     headers = ID_NAMES | {name_key(name) for name in names if not name.isdigit()}
     if len(ids) and not table.has_header and name_key(ids[0].as_py()) in headers:

@@ -82,6 +82,8 @@ def _columns(dataset: Dataset) -> dict[str, str]:
     times = f"dates ({style.date_format or 'ISO 8601'})" if schema.time_unit else "numbers"
     columns = dict.fromkeys(schema.header, "not used")
     columns |= {schema.src: "source", schema.dst: "destination", schema.time: f"time: {times}"}
+    if schema.time_of_day:
+        columns[schema.time_of_day] = "time of day"
     if schema.event_id:
         columns[schema.event_id] = "event id"
     if schema.label and dataset.labels is not None:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from metatgn.data.cells import BadCell
-from metatgn.data.limits import check_limit
+from metatgn.data.limits import check_table_size
 from metatgn.data.names import name_key
 from metatgn.errors import InputError
 
@@ -46,10 +46,14 @@ class Table(ABC):
     def has_header(self) -> bool:
         return any(name != str(position) for position, name in enumerate(self.names))
 
-    def find(self, name: str) -> str | None:
-        """The column of this name, in whatever letter case and punctuation."""
+    def find(self, name: str, known: Collection[str] = ()) -> str | None:
+        """The column of this name, in whatever letter case and punctuation.
+
+        A repeated name is an error, unless the `known` header repeats it too.
+        """
         matches = [name] if name in self.names else self._by_key.get(name_key(name), [])
-        if len(matches) > 1 or f"{name} (2)" in self.names:
+        second = f"{name} (2)"
+        if len(matches) > 1 or (second in self.names and second not in known):
             raise InputError(f"{self.title} has several columns named {name!r}. Rename one.")
         return matches[0] if matches else None
 
@@ -69,7 +73,7 @@ class Table(ABC):
         except BadCell as error:
             place = f"{self.title}, {self.row(error.index)}, column {name}"
             raise InputError(f"{place}: {error}") from None
-        except pa.ArrowNotImplementedError:
+        except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
             raise InputError(
                 f"{self.title}, column {name}: its type cannot be used here. "
                 "Each cell must be one number, date or text."
@@ -85,13 +89,15 @@ class Table(ABC):
 
 def distinct_names(header: Sequence[object]) -> list[str]:
     """Names for a header's columns: a blank one is its position, a repeated one is counted."""
-    seen: dict[str, int] = {}
-    names = []
+    names: dict[str, None] = {}
     for position, cell in enumerate(header):
-        name = str(cell).strip() or str(position)
-        seen[name] = seen.get(name, 0) + 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
+        name = written = str(cell).strip() or str(position)
+        copies = 1
+        while name in names:
+            copies += 1
+            name = f"{written} ({copies})"
+        names[name] = None
+    return list(names)
 
 
 class MemoryTable(Table):
@@ -111,7 +117,7 @@ class MemoryTable(Table):
             self._table = pa.table([to_arrow(column) for column in columns], self.names)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"The table's columns cannot be read: {error}.") from None
-        check_limit("events", len(self._table), self.title)
+        check_table_size(len(self._table), 0, self.title)
 
     def head(self) -> pa.Table:
         return self._table[:200]
@@ -131,7 +137,7 @@ class ParquetTable(Table):
             self._file = parquet.ParquetFile(path)
         self._stored = self._file.schema_arrow.names
         self.names = distinct_names(self._stored)
-        check_limit("events", self._file.metadata.num_rows, self.title)
+        check_table_size(self._file.metadata.num_rows, 0, self.title)
 
     def head(self) -> pa.Table:
         with self._reading():
@@ -140,6 +146,8 @@ class ParquetTable(Table):
         return pa.table([to_arrow(column) for column in table.columns], self.names)
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> pa.Table:
+        # The cells themselves have yet to be read, which takes about as much again.
+        check_table_size(self._file.metadata.num_rows, 2 * len(names), self.title)
         stored = [self._stored[self.names.index(name)] for name in names]
         with self._reading():
             table = self._file.read(stored)
@@ -149,7 +157,9 @@ class ParquetTable(Table):
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, KeyError) as error:
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
             raise InputError(f"{self.title} cannot be read as Parquet: {error}") from None
 
 

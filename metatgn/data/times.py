@@ -8,8 +8,9 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from metatgn.data.cells import BadCell, coded, is_text, read_numbers, refuse
+from metatgn.data.cells import TEXT, BadCell, coded, is_text, read_numbers, refuse
 from metatgn.errors import InputError
 
 _EXACT_IN_FLOAT = 2**53
@@ -20,17 +21,22 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _ZONE = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
+_CLOCK = re.compile(r"\s*\d\d?:\d\d")
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FIX = "Correct it, or give the spelling with --time-format, such as '%d/%m/%Y %H:%M'."
 
 
 @dataclass(frozen=True)
 class TimeStyle:
-    """How a table writes its times. `kind` is None until a column has been seen."""
+    """How a table writes its times. `kind` is None until a column has been seen.
+
+    `clock_digits` is for a separate time of day with no colons: 2 for HH, 4 for HHMM, 6 for HHMMSS.
+    """
 
     kind: Literal["integer", "real", "date"] | None = None
     date_format: str | None = None
     zoned: bool = False
+    clock_digits: int | None = None
 
     def told(self, time_format: str | None) -> "TimeStyle":
         """This style, under the user's `--time-format`."""
@@ -48,6 +54,9 @@ class TimeStyle:
             return np.empty(0, np.float64 if self.kind == "real" else np.int64), self
         if column.null_count:
             refuse(column.is_null().to_numpy(), column)
+        if looks_like_clock(column) and not self.date_format:
+            problem = "is a time of day. Name its date's column too, as in --time date,time."
+            refuse(np.ones(1, bool), column, problem)
         dated = looks_like_dates(column)
         if self.kind == "date" or (dated and self.kind is None):
             return self._read_dates(column)
@@ -60,6 +69,27 @@ class TimeStyle:
         if self.kind == "real" or time.dtype.kind == "f":
             return as_real(time), replace(self, kind="real")
         return time, replace(self, kind="integer")
+
+    def join(
+        self, dates: pa.ChunkedArray, clock: pa.ChunkedArray
+    ) -> tuple[pa.ChunkedArray, "TimeStyle"]:
+        """A column of dates and one of times of day as one column of text, and its style."""
+        day_codes, days = coded(dates)
+        clock_codes, hours = coded(clock)
+        refuse(pc.equal(days, "").to_numpy(zero_copy_only=False)[day_codes], dates)
+        refuse(pc.equal(hours, "").to_numpy(zero_copy_only=False)[clock_codes], clock)
+        days = pc.replace_substring_regex(days, r"[ T]0?0:00(:00(\.0+)?)?Z?$", "")
+        digits = self.clock_digits
+        if pc.all(pc.ascii_is_decimal(hours)).as_py():
+            # Saved as a number, 0900 has lost its leading zero.
+            longest = pc.max(pc.binary_length(hours)).as_py()
+            digits = digits or longest + longest % 2
+            hours = pc.utf8_rpad(pc.utf8_lpad(hours, digits, "0"), 6, "0")
+            hours = pc.replace_substring_regex(hours, r"^(..)(..)(..)$", r"\1:\2:\3")
+        hours = pc.replace_substring_regex(hours, r"^(\d:)", r"0\1")
+        parts = days.take(day_codes), hours.take(clock_codes), pa.scalar(" ", TEXT)
+        joined = pa.chunked_array([pc.binary_join_element_wise(*parts)])
+        return joined, replace(self, kind=self.kind or "date", clock_digits=digits)
 
     def _read_dates(self, column: pa.ChunkedArray) -> tuple[np.ndarray, "TimeStyle"]:
         first = column[0].as_py() if is_text(column) else ""
@@ -77,16 +107,30 @@ class TimeStyle:
         spelling = min(readings, key=lambda spelling: np.isnat(readings[spelling]).sum())
         stamps = readings[spelling]
         refuse(np.isnat(stamps)[codes], column, f"is not a date from 1678 to 2261. {_FIX}")
+        if year_first := self._year_first(spelling):
+            readings[year_first] = _parse(values.to_pylist(), year_first)
         for rival, other in readings.items():
             if not np.isnat(other).any():
+                first = (
+                    "the year first or last"
+                    if rival == year_first
+                    else "the day or the month first"
+                )
                 problem = (
-                    "could have the day or the month first, and no row settles it. Pass "
+                    f"could have {first}, and no row settles it. Pass "
                     f"--time-format '{spelling}' or --time-format '{rival}', or use ISO dates."
                 )
                 refuse((other != stamps)[codes], column, problem)
         if not self.date_format and spelling != _ISO:
             style = replace(style, date_format=spelling)
         return stamps.view(np.int64)[codes], style
+
+    def _year_first(self, spelling: str) -> str | None:
+        """The other way to read a date such as 24-01-15, unless its order is known already."""
+        short = re.match(r"%[dm](.)%[dm].%y", spelling)
+        if not short or spelling[:5] == (self.date_format or "")[:5]:
+            return None
+        return short[1].join(["%y", "%m", "%d"]) + spelling[short.end() :]
 
     def _readings(self, dates: list[str]) -> dict[str, np.ndarray]:
         """The dates under a known spelling that fits them all, or else under each likely one."""
@@ -106,6 +150,14 @@ def looks_like_dates(column: pa.ChunkedArray) -> bool:
         votes = [bool(_DATE.search(cell)) for cell in column[:9].to_pylist() if cell]
         return 2 * sum(votes) > len(votes)
     return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+
+
+def looks_like_clock(column: pa.ChunkedArray) -> bool:
+    """Whether the cells are times of day, such as 15:30."""
+    if is_text(column) and len(column):
+        first = column[0].as_py() or ""
+        return bool(_CLOCK.match(first)) and not re.search(r"[-/ ]\d{4}\b|\d[-/]\d+[-/]", first)
+    return pa.types.is_time(column.type)
 
 
 def as_real(time: np.ndarray) -> np.ndarray:

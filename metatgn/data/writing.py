@@ -11,12 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from metatgn.data.cells import is_text
+from metatgn.data.cells import FORMULA, is_text
 from metatgn.errors import InputError
 from metatgn.storage import check_writable, replacing
-
-# What a spreadsheet would run. "-5", "+4917" and "@ann" call nothing, and are written unchanged.
-_FORMULA = r"(?s)^(\s*(?:=|[-+@].*[(|!]))"
 
 
 def check_output(path: str | os.PathLike[str], force: bool) -> Path:
@@ -79,4 +76,4 @@ def _write_csv(table: pa.Table, file: BinaryIO, header: bool) -> None:
 
 
 def _inert(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    return pc.replace_substring_regex(text, _FORMULA, r"'\1")
+    return pc.replace_substring_regex(text, rf"^(\s*(?:{FORMULA}))", r"'\1")

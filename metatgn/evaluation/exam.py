@@ -9,7 +9,14 @@ import numpy as np
 from metatgn.config import Negatives, Protocol, SplitName
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
-from metatgn.evaluation.negatives import NONE, Destinations, distinct, earlier_pairs
+from metatgn.evaluation.negatives import (
+    NONE,
+    Destinations,
+    EarlierDestinations,
+    distinct,
+    earlier_pairs,
+    fill_up,
+)
 from metatgn.evaluation.scorers import ModelScorer, Scorer
 from metatgn.memory import EventFeatures
 from metatgn.models import Model
@@ -36,8 +43,18 @@ class Scores:
         if np.isnan(self.negative).all():
             return None
         group = metrics.PUBLISHED_GROUP if protocol == "published" else None
-        result = metrics.classification(self.positive, self.negative, group)
+        result = metrics.against_negatives(self.positive, self.negative, group)
         return result if self.rank is None else result | metrics.ranking(self.rank)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """For each event, its rank, among how many false destinations, and how many of those were
+    drawn at random because the strategy had too few."""
+
+    rank: np.ndarray
+    candidates: np.ndarray
+    filled: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -86,14 +103,18 @@ class Exam:
         src, dst = data.src[self.events], destinations.draw(1)[:, 0]
         if self.strategy == "random":
             return src, dst, np.ones(len(src), bool)
-        first_from = self.task.split.train_end if self.strategy == "inductive" else 0
-        earlier = earlier_pairs(data, self.events, first_from)
+        earlier = earlier_pairs(data, self.events, self._first_pair_from)
         filled = earlier == NONE
         return (
             np.where(filled, src, data.src[earlier]),
             np.where(filled, dst, data.dst[earlier]),
             filled,
         )
+
+    @property
+    def _first_pair_from(self) -> int:
+        """Where a pair's first event may lie at the earliest, for it to serve as a negative."""
+        return self.task.split.train_end if self.strategy == "inductive" else 0
 
     def scorer(self, model: Model, batch_size: int | None = None) -> ModelScorer:
         """The model over a memory that replays the clean events from zero."""
@@ -123,18 +144,27 @@ class Exam:
 
     def rank(
         self, scorer: Scorer, candidates: int | None, progress: Progress = silent, every: int = 1
-    ) -> np.ndarray:
-        """Each event's rank among that many false destinations, or among all of them.
+    ) -> Ranks:
+        """Rank each event among that many false destinations, or all that the strategy offers.
 
         With `every`, only one event in so many is ranked.
         """
         data, count = self.task.dataset, min(candidates or len(self.pool), len(self.pool))
-        destinations, ranks = Destinations(data, self.events, self.pool, avoid=True), []
+        at_random, earlier = Destinations(data, self.events, self.pool, avoid=True), None
+        if self.strategy != "random":
+            earlier = EarlierDestinations(data, self.events, self._first_pair_from)
+            count = count if candidates else max(int(earlier.available.max()), 1)
+        found = []
         for rows, events in self._blocks(count, "Ranking", progress, every):
-            dst = np.column_stack([data.dst[events], destinations.draw(count, rows=rows)])
+            false = (earlier or at_random).draw(count, rows=rows)
+            offered = (false != NONE).sum(1)
+            if earlier and candidates:
+                false = fill_up(false, at_random.draw(count, rows=rows))
+            dst = np.column_stack([data.dst[events], false])
             scores = np.where(dst == NONE, np.nan, scorer(data.src[events], dst, data.time[events]))
-            ranks.append(metrics.ranks(scores[:, 0], scores[:, 1:]))
-        return np.concatenate(ranks)
+            used = (false != NONE).sum(1)
+            found.append((metrics.ranks(scores[:, 0], scores[:, 1:]), used, used - offered))
+        return Ranks(*map(np.concatenate, zip(*found, strict=True)))
 
     def _blocks(
         self, width: int, task: str, progress: Progress, every: int = 1

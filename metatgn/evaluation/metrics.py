@@ -18,8 +18,13 @@ def areas(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
     return ap, np.diff(false, prepend=0) @ (true - found / 2) / pairs if pairs else np.nan
 
 
-def classification(positive: np.ndarray, negative: np.ndarray, group: int | None = None) -> Metrics:
-    """AP, AUC and accuracy: pooled, or with AP and AUC averaged over consecutive groups."""
+def against_negatives(
+    positive: np.ndarray, negative: np.ndarray, group: int | None = None
+) -> Metrics:
+    """AP, AUC and accuracy of events that each have one negative.
+
+    They are pooled, or with `group` AP and AUC are averaged over that many consecutive events.
+    """
 
     def labelled(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         scores = np.concatenate([positive[rows], negative[rows][~np.isnan(negative[rows])]])
@@ -32,12 +37,26 @@ def classification(positive: np.ndarray, negative: np.ndarray, group: int | None
     return {"ap": ap, "auc": auc, "accuracy": float(np.mean((scores > 0.5) == truth))}
 
 
+def of_labels(labels: np.ndarray, scores: np.ndarray) -> Metrics:
+    """AUC, AP and the share of positives, over the labels that are not blank."""
+    known = ~np.isnan(labels)
+    truth = labels[known] == 1
+    ap, auc = areas(truth, scores[known])
+    return {"auc": float(auc), "ap": float(ap), "positive_share": float(truth.mean())}
+
+
 def ranks(positive: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """The rank of each positive among its row of negatives. A tie counts as half above."""
+    """The rank of each positive among its row of negatives. A tie counts as half above.
+
+    It is NaN for a row with no negative.
+    """
     above = (negatives > positive[:, None]).sum(1)
     at_or_above = (negatives >= positive[:, None]).sum(1)
-    return 1 + (above + at_or_above) / 2
+    return np.where(np.isnan(negatives).all(1), np.nan, 1 + (above + at_or_above) / 2)
 
 
 def ranking(rank: np.ndarray) -> Metrics:
+    """MRR and Hits@10 of the events that have a rank. Empty if none has."""
+    if not len(rank := rank[~np.isnan(rank)]):
+        return {}
     return {"mrr": float(np.mean(1 / rank)), "hits_at_10": float(np.mean(rank <= 10))}

@@ -75,14 +75,62 @@ class Destinations:
     def draw(self, count: int, *salts: int, rows: slice = slice(None)) -> np.ndarray:
         """[events, count] distinct destinations, padded with `NONE` where the pool runs out."""
         group, position = self._group[rows, None], self._events[rows, None]
-        free = len(self.pool) - self._excluded.count(group)
-        # One from each of `count` equal strata, all turned by one random offset.
-        column = np.arange(count)
-        low, high = column * free // count, (column + 1) * free // count
-        within = (uniform(position, *salts, column + 1) * (high - low)).astype(np.int64)
-        offset = (uniform(position, *salts, 0) * free).astype(np.int64)
-        item = self._excluded.nth_free(group, (low + within + offset) % np.maximum(free, 1))
-        return np.where(high > low, self.pool.take(item, mode="clip"), NONE).astype(np.int32)
+        nth = _distinct_draws(len(self.pool) - self._excluded.count(group), count, position, *salts)
+        drawn = self.pool.take(self._excluded.nth_free(group, nth.clip(min=0)), mode="clip")
+        return np.where(nth == NONE, NONE, drawn).astype(np.int32)
+
+
+class EarlierDestinations:
+    """Draws destinations that an event's source has met before, and does not meet at its time.
+
+    Only pairs first seen from position `first_from` on are drawn.
+    """
+
+    def __init__(self, dataset: Dataset, events: np.ndarray, first_from: int) -> None:
+        keys = pair_keys(dataset.src, dataset.dst)
+        _, first_of_pair, pair = np.unique(keys, return_index=True, return_inverse=True)
+        # Pairs are listed by source and then by first event, so a source's past is one stretch.
+        firsts = first_of_pair[first_of_pair >= first_from]
+        listed = np.sort(pair_keys(dataset.src[firsts], firsts))
+        self._dst = np.append(dataset.dst[listed & 0xFFFFFFFF], NONE)
+        src, tie = dataset.src[events], np.searchsorted(dataset.time, dataset.time[events])
+        self._events = events
+        self._start = np.searchsorted(listed, pair_keys(src, np.zeros_like(tie)))
+        met = np.searchsorted(listed, pair_keys(src, tie)) - self._start
+
+        self._group = np.unique(pair_keys(src, tie), return_inverse=True)[1]
+        first = first_of_pair[pair[events]]
+        repeats = (first >= first_from) & (first < tie)
+        place = np.searchsorted(listed, pair_keys(src, first)) - self._start
+        self._excluded = _Exclusions(self._group[repeats], place[repeats])
+        self.available = met - self._excluded.count(self._group)
+        """For each event, how many can be drawn."""
+
+    def draw(self, count: int, rows: slice = slice(None)) -> np.ndarray:
+        """[events, count] distinct destinations, padded with `NONE` where they run out."""
+        nth = _distinct_draws(self.available[rows, None], count, self._events[rows, None])
+        place = self._excluded.nth_free(self._group[rows, None], nth.clip(min=0))
+        drawn = self._dst.take(self._start[rows, None] + place, mode="clip")
+        return np.where(nth == NONE, NONE, drawn).astype(np.int32)
+
+
+def fill_up(drawn: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """`drawn`, with each `NONE` replaced by one of the same row of `spare` that it lacks."""
+    row = np.arange(len(drawn))[:, None]
+    has = np.isin(pair_keys(row, spare + 1), pair_keys(row, drawn + 1))
+    both = np.hstack([drawn, np.where(has, NONE, spare)])
+    present_first = np.argsort(both == NONE, axis=1, stable=True)
+    return np.take_along_axis(both, present_first[:, : drawn.shape[1]], 1)
+
+
+def _distinct_draws(free: np.ndarray, count: int, position: np.ndarray, *salts: int) -> np.ndarray:
+    """For each row, `count` distinct numbers below its `free`, and `NONE` where those run out."""
+    # One from each of `count` equal strata, all turned by one random offset.
+    column = np.arange(count)
+    low, high = column * free // count, (column + 1) * free // count
+    within = (uniform(position, *salts, column + 1) * (high - low)).astype(np.int64)
+    offset = (uniform(position, *salts, 0) * free).astype(np.int64)
+    return np.where(high > low, (low + within + offset) % np.maximum(free, 1), NONE)
 
 
 def earlier_pairs(dataset: Dataset, events: np.ndarray, first_from: int) -> np.ndarray:

@@ -6,11 +6,12 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from metatgn.config import Negatives, SplitName
 from metatgn.data import Dataset
 from metatgn.errors import InputError
-from metatgn.evaluation.exam import Exam, Scores
+from metatgn.evaluation.exam import Exam, Ranks, Scores
 from metatgn.evaluation.metrics import Metrics
 from metatgn.evaluation.negatives import NONE
 from metatgn.evaluation.scorers import EdgeBank, Popularity, Scorer
@@ -29,26 +30,64 @@ class Evaluation:
     baselines: dict[str, dict[str, Metrics | None]]
     """`test` and `inductive` for "edgebank" and for "popularity"."""
     negatives: dict[str, Any]
-    dataset: Dataset
-    events: np.ndarray
-    """The positions of the scored events in `dataset`."""
-    scores: dict[str, Scores]
-    """Their scores, from the "model" and from each baseline."""
+    ranking: dict[str, Any] | None
+    """With `candidates`: the `most` and the `mean` number of false destinations that an event was
+    ranked among, the share of them `filled_at_random`, and the share of events `unranked`."""
+    passes: list[tuple[Exam, dict[str, Scores]]]
+    """The pass over all events, and under the published protocol the one over the inductive."""
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.passes[0][0].task.dataset
+
+    @property
+    def events(self) -> np.ndarray:
+        """The positions of the scored events in `dataset`."""
+        return self.passes[0][0].events
+
+    @property
+    def scores(self) -> dict[str, Scores]:
+        """Their scores, from the "model" and from each baseline."""
+        return self.passes[0][1]
 
     def table(self) -> pa.Table:
         """`src`, `dst`, `time` and `score` of each true event, in the user's terms."""
-        return pa.table(
-            {
-                "src": self.dataset.nodes.ids(self.dataset.src[self.events]),
-                "dst": self.dataset.nodes.ids(self.dataset.dst[self.events]),
-                "time": self.dataset.schema.format_times(self.dataset.time[self.events]),
-                "score": self.scores["model"].positive,
-            }
-        )
+        return pa.table(self._described(self.events) | {"score": self.scores["model"].positive})
+
+    def details(self) -> pa.Table:
+        """All that the figures are computed from, with a row for each event of each pass."""
+        tables = []
+        for name, (exam, scores) in zip(("all", "inductive"), self.passes, strict=False):
+            negative_src, negative_dst, _ = exam.negatives
+            missing = negative_dst == NONE
+            columns = {"pass": [name] * len(exam.events), **self._described(exam.events)}
+            columns["inductive"] = exam.inductive
+            for end, nodes in ("src", negative_src), ("dst", negative_dst):
+                ids = self.dataset.nodes.ids(nodes.clip(min=0))
+                columns[f"negative_{end}"] = pc.if_else(missing, None, ids)
+            for scorer, found in scores.items():
+                values = {"score": found.positive, "negative": found.negative, "rank": found.rank}
+                for what, column in values.items():
+                    if column is not None:
+                        columns[f"{scorer}_{what}"] = pa.array(column, from_pandas=True)
+            tables.append(pa.table(columns))
+        return pa.concat_tables(tables)
 
     def to_json(self) -> dict[str, Any]:
-        names = ("split", "test", "inductive", "baselines", "negatives")
-        return {name: getattr(self, name) for name in names} | {"events": len(self.events)}
+        names = ("split", "test", "inductive", "baselines", "negatives", "ranking")
+        return {name: getattr(self, name) for name in names} | {
+            "events": len(self.events),
+            "candidates": self.ranking and self.ranking["most"],
+            "data_digest": self.dataset.digest(),
+        }
+
+    def _described(self, events: np.ndarray) -> dict[str, Any]:
+        data = self.dataset
+        return {
+            "src": data.nodes.ids(data.src[events]),
+            "dst": data.nodes.ids(data.dst[events]),
+            "time": data.schema.format_times(data.time[events]),
+        }
 
 
 def evaluate_model(
@@ -71,28 +110,44 @@ def evaluate_model(
         "popularity": lambda _: popularity,
     }
 
-    def sit(name: str, exam: Exam) -> Scores:
-        scores = exam.score(scorers[name](exam), progress)
-        if candidates is None:
-            return scores
-        count = None if candidates == "all" else candidates
-        return replace(scores, rank=exam.rank(scorers[name](exam), count, progress))
+    passes, ranking = [], None
+    for exam in filter(None, (main, own_pass)):
+        scores = {}
+        for name, scorer in scorers.items():
+            scores[name] = exam.score(scorer(exam), progress)
+            if candidates is not None:
+                ranks = exam.rank(
+                    scorer(exam), None if candidates == "all" else candidates, progress
+                )
+                scores[name] = replace(scores[name], rank=ranks.rank)
+                ranking = ranking or _describe_ranking(ranks)
+        passes.append((exam, scores))
 
-    scores, results = {name: sit(name, main) for name in scorers}, {}
-    for name in scorers:
-        inductive = sit(name, own_pass) if own_pass else scores[name][main.inductive]
-        results[name] = {
-            "test": scores[name].metrics(protocol),
-            "inductive": inductive.metrics(protocol),
-        }
+    results = {}
+    for name, found in passes[0][1].items():
+        inductive = passes[1][1][name] if own_pass else found[main.inductive]
+        results[name] = {"test": found.metrics(protocol), "inductive": inductive.metrics(protocol)}
     own = results.pop("model")
     assert own["test"] is not None
     if not model.backbone.inductive:
         own["inductive"] = None
-    described = _describe_negatives(main, scores["popularity"])
-    return Evaluation(
-        split, own["test"], own["inductive"], results, described, task.dataset, main.events, scores
-    )
+    described = _describe_negatives(main, passes[0][1]["popularity"])
+    return Evaluation(split, own["test"], own["inductive"], results, described, ranking, passes)
+
+
+def _describe_ranking(ranks: Ranks) -> dict[str, Any]:
+    ranked = ranks.candidates > 0
+    if not ranked.any():
+        raise InputError(
+            "No event has a false destination of this kind to be ranked against. Give "
+            "--candidates a number, which fills in random ones."
+        )
+    return {
+        "most": int(ranks.candidates.max()),
+        "mean": float(ranks.candidates[ranked].mean()),
+        "filled_at_random": float(ranks.filled.sum() / ranks.candidates.sum()),
+        "unranked": float(np.mean(~ranked)),
+    }
 
 
 def _describe_negatives(exam: Exam, popularity: Scores) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class Timeline:
             "event": np.arange(self.size, dtype=np.int32),
             "remembered": remembered,
         }
+        self.has_self_loops = bool((data.src == data.dst).any())
         self._first: dict[str, np.ndarray] = {}
         self._replay: Replay | None = None
         self._queued = 0
@@ -99,6 +100,7 @@ class Timeline:
             remembered=np.ones(len(order), bool),
         )
         self.nodes = nodes
+        self.has_self_loops |= bool((src == dst).any())
         if late:
             self._sort(self.clock.ticks(time).min())
             return

@@ -9,11 +9,11 @@ from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 from metatgn.reporting.document import Document
 from metatgn.reporting.study_files import study_document
-from metatgn.storage import replacing
+from metatgn.storage import check_writable, replacing
 from metatgn.studies.study import RECORD, Study
 
 if TYPE_CHECKING:
-    from metatgn.run import RunLike
+    from metatgn.runs import RunLike
 
 
 def report(
@@ -28,8 +28,10 @@ def report(
     path = Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is an HTML page. End the name {path} with .html.")
+    check_writable(path, force)
+    page = _document(subject, device, progress).html()
     with replacing(path, force=force) as scratch:
-        scratch.write_text(_document(subject, device, progress).html(), encoding="utf-8")
+        scratch.write_text(page, encoding="utf-8")
     return path
 
 
@@ -41,6 +43,6 @@ def _document(subject: "RunLike | Study", device: Device, progress: Progress) ->
 
     # Only a run needs torch.
     from metatgn.reporting.run_document import run_document
-    from metatgn.run import Run
+    from metatgn.runs import Run
 
     return run_document(Run.open(subject, device), progress)

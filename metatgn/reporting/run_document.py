@@ -13,7 +13,7 @@ from metatgn.progress import Progress
 from metatgn.reporting.canvas import BLUE, GREEN, GREY, ORANGE, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
 from metatgn.reporting.units import UNITS
-from metatgn.run import Run, evaluate
+from metatgn.runs import Run, evaluate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

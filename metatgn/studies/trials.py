@@ -125,12 +125,9 @@ def has_labels(dataset: Dataset) -> bool:
 def fingerprint(dataset: Dataset) -> str:
     """A digest of all that training reads. The dataset's name and its ids are no part of it."""
     columns = (*dataset.schema.features, *dataset.schema.node_features)
-    digest = hashlib.sha256(repr([column.categories for column in columns]).encode())
-    for name in ("src", "dst", "time", "features", "node_features", "labels"):
-        if (array := getattr(dataset, name)) is not None:
-            digest.update(f"{name} {array.dtype} {array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).ravel().data)
-    return digest.hexdigest()[:32]
+    arrays = dataset.digest(("src", "dst", "time", "features", "node_features", "labels"))
+    described = repr([arrays, *(column.categories for column in columns)])
+    return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def _validate(

@@ -1,7 +1,6 @@
-"""From a dataset to a stored run."""
+"""The objective, the training loop and early stopping."""
 
 from metatgn.training.fitting import Fit
-from metatgn.training.runs import train
 from metatgn.training.trainer import Trainer
 
-__all__ = ["Fit", "Trainer", "train"]
+__all__ = ["Fit", "Trainer"]

@@ -1,18 +1,12 @@
 """Estimates the memory that training needs, to refuse at once what cannot fit."""
 
-from contextlib import suppress
-from pathlib import Path
-
-import psutil
 import torch
 
 from metatgn.config import Config
-from metatgn.errors import InputError
 from metatgn.feed import BLOCK
 from metatgn.memory.replay import MAX_COPIES
+from metatgn.resources import require_memory
 from metatgn.task import IN_MEMORY_BYTES, Task
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def estimate(config: Config, task: Task) -> dict[str, int]:
@@ -37,17 +31,7 @@ def estimate(config: Config, task: Task) -> dict[str, int]:
     }
 
 
-def available() -> int:
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        free = min(free, int(_CONTAINER_LIMIT.read_text()))
-    return free
-
-
 def check_memory(config: Config, task: Task) -> None:
-    needs, free = estimate(config, task), available()
-    if (total := sum(needs.values())) > free:
-        raise InputError(
-            f"Training would need about {total / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is "
-            f"available. Most of it is for {max(needs, key=needs.__getitem__)}."
-        )
+    needs = estimate(config, task)
+    largest = max(needs, key=needs.__getitem__)
+    require_memory(sum(needs.values()), "Training", f"Most of it is for {largest}.")

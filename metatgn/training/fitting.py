@@ -93,6 +93,10 @@ class Fit:
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
         return tensors | (self._trainer.optimizer.state() if self._trainer else {})
 
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Before the first epoch, take these weights in place of the random ones."""
+        self.model.load_state_dict(weights)
+
     def restore(self, checkpoint: dict[str, Tensor]) -> None:
         for name, tensor in self.checkpoint().items():
             tensor.copy_(checkpoint[name])
@@ -104,5 +108,5 @@ class Fit:
         if self.config.select == "mrr":
             every = -(-len(exam.events) // RANKED_EVENTS)
             ranks = exam.rank(exam.scorer(self.model), RANKED_AMONG, progress, every)
-            found["mrr"] = metrics.ranking(ranks)["mrr"]
+            found["mrr"] = metrics.ranking(ranks.rank)["mrr"]
         return {f"val_{name}": value for name, value in found.items()}

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from metatgn import data
+from metatgn.data.events import Events
 from metatgn.errors import InputError, StorageError
 from metatgn.storage import Folder
 
@@ -79,7 +80,7 @@ def test_two_datasets_share_a_folder_under_prefixes(tmp_path, assert_same):
         [3, 0], [1, 1], [2.5, 1], [[1], [2]], [0, 1], np.ones((6, 2))
     )
     assert (labelled.src.tolist(), len(labelled.nodes)) == ([0, 3], 6)
-    empty = data.Dataset.empty("later", labelled.nodes, labelled.schema)
+    empty = data.Dataset.of(Events.none(labelled.nodes, labelled.schema), "later")
     folder = Folder(tmp_path / "run", "run")
     with folder.lock(), folder.commit(fresh=True) as contents:
         labelled.write(contents)

@@ -5,7 +5,16 @@ import pytest
 from metatgn import data
 from metatgn.errors import InputError
 
-IDS = ["007", "7", "NA", "null", "123e4567-e89b-12d3-a456-426614174000", str(2**53 + 1), "0", "7.0"]
+IDS = [
+    "007",
+    "7",
+    "NA",
+    "null",
+    "123e4567-e89b-12d3-a456-426614174000",
+    str(2**53 + 1),
+    "0",
+    "7.10",
+]
 
 
 @pytest.mark.parametrize(("flags", "width"), [((), 0), (("--features", "amount"), 1)])
@@ -30,7 +39,7 @@ def test_ids_are_distinct_and_come_back_as_typed(write, events):
 @pytest.mark.parametrize("odd", ["7", "007", "0x7", "-0", "-7", "99999999"])
 def test_a_long_column_of_integers_keeps_each_spelling(odd, write, events):
     rows = [(str(k % 50), str(k % 7), k) for k in range(60_000)] + [(odd, "0", 60_000)]
-    dataset = data.prepare(write("".join(f"{a},{b},{t}\n" for a, b, t in rows)))
+    dataset = data.prepare(write("".join(f"{a},{b},{t}\n" for a, b, t in rows)), bipartite=False)
     assert events(dataset) == rows
 
 
@@ -85,7 +94,8 @@ def test_the_summary_says_what_became_of_each_column(cli, write):
 def test_node_features_join_by_id_and_mismatches_are_counted(write):
     nodes = write("age,id,land\n30,c,fr\n99,zz,fr\n10,a,de\n", "nodes.csv")
     dataset = data.prepare(write("src,dst,time\na,b,1\nb,c,2\n"), node_features=nodes)
-    np.testing.assert_array_equal(dataset.node_features, [[10, 0], [np.nan, np.nan], [30, 1]])
+    expected = [[10, 0], [np.nan, np.nan], [30, 1], [99, 1]]
+    np.testing.assert_array_equal(dataset.node_features, expected)
     assert "1 node(s) missing" in dataset.notes[0] and "1 extra id(s)" in dataset.notes[0]
 
 

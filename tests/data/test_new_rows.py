@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from metatgn import data
+from metatgn.data.importing import append_table
 from metatgn.errors import InputError
 
 HEADER = "key,card,shop,when,amount,kind\n"
@@ -31,7 +32,7 @@ def test_rows_echo_the_users_cells_as_typed(dataset, write):
 
 
 def test_no_rows_are_no_error(dataset, write, assert_same):
-    assert_same(dataset.append(dataset.read_rows(write(HEADER), features=True)), dataset)
+    assert_same(data.prepare(write(HEADER), "pay", append=True), dataset)
 
 
 def test_a_missing_feature_is_named(dataset):
@@ -40,10 +41,8 @@ def test_a_missing_feature_is_named(dataset):
 
 
 def test_append_sorts_late_rows_in_and_skips_known_ids(dataset, write):
-    rows = dataset.read_rows(
-        write(HEADER + SECOND + "2,c2,m1,30,6,web\n5,c1,m1,10,9,web\n"), features=True
-    )
-    longer = dataset.append(rows)
+    table = write(HEADER + SECOND + "2,c2,m1,30,6,web\n5,c1,m1,10,9,web\n")
+    longer = data.prepare(table, "pay", append=True)
     assert (longer.event_ids.to_pylist(), longer.skipped) == (["1", "5", "2", "4", "3"], 1)
     assert longer.features.tolist() == [[5, 0], [9, 0], [6, 0], [8, 0], [7, 1]]
     assert longer.schema.features[1].categories == ("web", "app")
@@ -53,9 +52,9 @@ def test_append_sorts_late_rows_in_and_skips_known_ids(dataset, write):
 def test_a_fraction_is_kept_against_whole_times():
     row = {"src": [0], "dst": [1], "time": [1.5]}
     small, huge = (data.Dataset.from_arrays([0], [1], [time]) for time in (2, 2**60))
-    assert small.append(small.read_rows(row, features=True)).time.tolist() == [1.5, 2]
+    assert append_table(small, row, {}).time.tolist() == [1.5, 2]
     with pytest.raises(InputError, match="losing digits"):
-        huge.append(huge.read_rows(row, features=True))
+        append_table(huge, row, {})
 
 
 @pytest.mark.parametrize("event_id", ["key", None])

@@ -26,5 +26,5 @@ def test_two_extensions_of_one_table_do_not_meet():
 
 
 def test_a_blank_id_is_refused():
-    with pytest.raises(InputError, match="Id number 2 is blank"):
+    with pytest.raises(InputError, match="Id number 2: the cell is blank"):
         Nodes().number(["a", " "], "src")

@@ -58,3 +58,17 @@ def test_a_dataset_equals_a_fresh_import_and_can_be_appended_to():
     longer = metatgn.prepare("update.csv", "shop", append=True)
     assert len(longer) == len(stored) + 41
     assert np.all(np.diff(longer.time) >= 0)
+
+
+def test_the_wrong_figures_of_a_stored_head_are_not_shown_again():
+    result = metatgn.classify("tgn", predict="queries.csv", out="labelled.csv")
+    assert (result.test, result.rows) == (None, 90)
+
+
+@pytest.mark.parametrize("start", [{"out": "tgn", "force": True}, {"init": "tgn"}], ids=str)
+def test_a_run_hands_its_added_events_on(start):
+    old = metatgn.Stream.open("tgn").events.later
+    new = metatgn.Stream.open(metatgn.train("shop", dim=4, epochs=1, **start)).events.later
+    sent = pd.read_csv("update.csv")
+    assert_array_equal(new.time, old.time)
+    assert_allclose(new.features[:, 0], sent.amount, rtol=1e-5)

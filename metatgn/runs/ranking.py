@@ -1,7 +1,8 @@
 """The best candidates for each source, at one time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -39,26 +40,35 @@ class Ranking:
         self._sources = self._decoder.source(embeddings[: len(sources)])
         self._candidates = self._decoder.candidate(embeddings[len(sources) :])
 
-    def best(self, top: int, excluded: np.ndarray) -> Iterator[Ranked]:
-        """`excluded` holds the sorted keys of pairs to leave out."""
+    def best(self, top: int, excluded: np.ndarray) -> list[Callable[[], Ranked]]:
+        """For each block of sources, a function that ranks it.
+
+        `excluded` holds the sorted keys of pairs to leave out.
+        """
         sources, candidates = self._nodes
-        block = max(_PAIRS_IN_BLOCK // len(candidates), 1)
-        for first in range(0, len(sources), block):
-            logits = self._logits(first, min(first + block, len(sources))).cpu()
-            if len(excluded):
-                keys = pair_keys(sources[first : first + block, None], candidates)
-                found = excluded.take(np.searchsorted(excluded, keys), mode="clip") == keys
-                logits[torch.from_numpy(found)] = -torch.inf
-            logits, chosen = logits.topk(min(top, len(candidates)))
-            source, rank = np.nonzero(logits.numpy() != -np.inf)
-            scores = probabilities(logits)[source, rank]
-            yield Ranked(first + source, rank + 1, chosen.numpy()[source, rank], scores)
+        size = max(_PAIRS_IN_BLOCK // max(len(candidates), 1), 1)
+        return [
+            partial(self._best, first, min(first + size, len(sources)), top, excluded)
+            for first in range(0, len(sources), size)
+        ]
+
+    def _best(self, first: int, end: int, top: int, excluded: np.ndarray) -> Ranked:
+        sources, candidates = self._nodes
+        logits = self._logits(first, end).cpu()
+        if len(excluded):
+            keys = pair_keys(sources[first:end, None], candidates)
+            found = excluded.take(np.searchsorted(excluded, keys), mode="clip") == keys
+            logits[torch.from_numpy(found)] = -torch.inf
+        logits, chosen = logits.topk(min(top, len(candidates)))
+        source, rank = np.nonzero(logits.numpy() != -np.inf)
+        scores = probabilities(logits)[source, rank]
+        return Ranked(first + source, rank + 1, chosen.numpy()[source, rank], scores)
 
     @torch.no_grad()
     def _logits(self, first: int, end: int) -> Tensor:
         sources, candidates = self._nodes
         logits = self._sources.new_empty(end - first, len(candidates))
-        few = max(_PAIRS_IN_CACHE // len(candidates), 1)
+        few = max(_PAIRS_IN_CACHE // max(len(candidates), 1), 1)
         for row, column in product(
             range(first, end, few), range(0, len(candidates), _PAIRS_IN_CACHE)
         ):

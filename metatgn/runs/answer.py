@@ -18,6 +18,8 @@ class Answer:
     pieces: Callable[[], Iterable[pa.Table]]
     unknown: Sequence[str] = ()
     """The ids in the query that the run has never met. They count as nodes with no history."""
+    left_out: Sequence[str] = ()
+    """Those of them that were candidates, and so were not ranked."""
 
     @property
     def unknown_ids(self) -> int:

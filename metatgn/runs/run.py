@@ -1,46 +1,39 @@
 """A run: a model with the data it was trained on, stored in one folder that can be copied."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-import safetensors.torch
-from torch import Tensor
-
-from metatgn.config import Config, Device, Negatives, SplitName
+from metatgn.config import Config, Device, Negatives, SplitName, command_line
 from metatgn.devices import choose_device
-from metatgn.errors import StorageError
 from metatgn.evaluation import Evaluation, evaluate_model
 from metatgn.evaluation.metrics import Metrics
 from metatgn.models import Model, build_model
 from metatgn.progress import Progress, silent
-from metatgn.storage import Contents, Folder, home
+from metatgn.runs.folder import RunFolder, StoredRun
 from metatgn.task import Task
-
-WEIGHTS = "weights.safetensors"
-MEMORY = "memory.safetensors"
-HEAD = "head.safetensors"
 
 RunLike: TypeAlias = "Run | str | os.PathLike[str]"
 """A run, its folder, or its name among the default run folders."""
 
 
-def run_folder(run: RunLike) -> Folder:
-    path = run.path if isinstance(run, Run) else Path(run)
-    if not isinstance(run, Run) and not os.fspath(run):
-        raise StorageError("The run's name is empty. Give the folder that `train` printed.")
-    named = home() / "runs" / path
-    return Folder(named if not path.exists() and named.exists() else path, "run")
+def run_folder(run: RunLike) -> RunFolder:
+    return RunFolder(run.path) if isinstance(run, Run) else RunFolder.find(run)
 
 
-def write_tensors(contents: Contents, name: str, tensors: dict[str, Tensor]) -> None:
-    on_host = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    contents.create(name).write_bytes(safetensors.torch.save(on_host))
-
-
-def read_tensors(contents: Contents, name: str) -> dict[str, Tensor]:
-    return safetensors.torch.load(contents.path(name).read_bytes())
+def outdated_head(stored: StoredRun) -> str | None:
+    """What to tell the user if the run, or the one that it came from, had a head and has none."""
+    if stored.has_head or (report := stored.head_report) is None:
+        return None
+    given = {name: value for name, value in (report["settings"] or {}).items() if value}
+    command = shlex.join(["metatgn", "classify", str(stored.contents.root), *command_line(given)])
+    flags = "" if report["settings"] else ", with the flags that the old head had"
+    return (
+        "The head from classify was fitted to earlier weights, so this run has none and gives no "
+        f"label_score. Train a new one{flags}: {command}"
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,23 +49,30 @@ class Run:
     best_epoch: int
     results: dict[str, Any] | None
     """What `train` measured at its end. None while the run is unfinished."""
+    notes: list[str]
+    """What became of the added events and the head of the run that it started from or replaced."""
 
     @classmethod
     def open(cls, run: RunLike, device: Device = "auto") -> "Run":
         if isinstance(run, Run) and device == "auto":
             return run
-        return run_folder(run).read(lambda contents: cls.read(contents, device))
+        return run_folder(run).read(lambda stored: cls.read(stored, device))
 
     @classmethod
-    def read(cls, contents: Contents, device: Device = "auto") -> "Run":
-        meta, task = contents.meta, Task.read(contents)
-        model = build_model(Config.of(**meta["config"]), task)
+    def read(cls, stored: StoredRun, device: Device = "auto") -> "Run":
+        task = stored.task()
+        model = build_model(stored.config, task)
         try:
-            model.load_state_dict(read_tensors(contents, WEIGHTS))
+            model.load_state_dict(stored.weights())
         except RuntimeError as error:
             raise ValueError("its weights do not fit its configuration") from error
-        model.to(choose_device(device)).eval()
-        return cls(contents.root, task, model, meta["epochs"], meta["best_epoch"], meta["results"])
+        return cls.of(stored, task, model.to(choose_device(device)).eval())
+
+    @classmethod
+    def of(cls, stored: StoredRun, task: Task, model: Model) -> "Run":
+        notes = [*stored.notes, *filter(None, [outdated_head(stored)])]
+        path = stored.contents.root
+        return cls(path, task, model, stored.epochs, stored.best_epoch, stored.results, notes)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.config.model} on {self.task.dataset.name}>"
@@ -101,6 +101,7 @@ class Run:
             "best_epoch": self.best_epoch,
             "test": None,
             "inductive": None,
+            "notes": self.notes,
         } | (self.results or {})
 
 

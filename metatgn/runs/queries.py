@@ -1,15 +1,16 @@
 """One query or one update on a stored run. For many, open a `Stream` once."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from metatgn.config import Device
 from metatgn.data import Source, check_output
-from metatgn.inference.answer import Answer
-from metatgn.inference.intake import Intake
-from metatgn.inference.stream import Ids, Stream
-from metatgn.run import RunLike, run_folder
+from metatgn.data.event_log import Intake, Overlap
+from metatgn.runs.answer import Answer
+from metatgn.runs.run import RunLike, run_folder
+from metatgn.runs.stream import Ids, Stream
 
 
 def score(run: RunLike, pairs: Source, *, device: Device = "auto", **reading: Any) -> Answer:
@@ -36,32 +37,33 @@ def update(
     scores: str | os.PathLike[str] | None = None,
     force: bool = False,
     allow_jump: bool = False,
+    overlap: Overlap | None = None,
     device: Device = "auto",
     **reading: Any,
 ) -> Intake:
     """Take new events into a stored run, all or none. Safe to retry.
 
     `scores` names a file for each event's score from the events before it, and `force` lets it
-    replace one.
+    replace one. `overlap` is as for `Stream.observe`.
     """
-    folder = run_folder(run)
-    with folder.lock(create=False):
+    with run_folder(run).lock(create=False):
         stream = Stream.open(run, device)
-        intake = stream.observe(events, allow_jump=allow_jump, skip_retry=True, **reading)
-        # A retry finds the scores that the first try wrote, or writes them if that one failed to.
-        if (
-            scores is not None
-            and intake.duplicates
-            and not (intake.events or force)
-            and Path(scores).is_file()
-        ):
+        intake = stream.observe(
+            events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading
+        )
+        # A retry finds the scores that the first try wrote.
+        is_retry = intake.duplicates and not intake.events
+        if scores is not None and is_retry and not force and Path(scores).is_file():
             scores = None
         if scores is not None:
             check_output(scores, force)
-            scored = (stream.label if stream.head else stream.score)(events, **reading)
-        if intake.events:
-            with folder.commit() as contents:
-                stream.write(contents)
-    if scores is not None:
-        scored.write(scores, force=force)
+            query = stream.label if stream.head else stream.score
+            query(events, allow_jump=True, **reading).write(scores, force=force)
+            if stream.outdated_head:
+                intake = replace(intake, notes=(*intake.notes, stream.outdated_head))
+        if intake.events or intake.labels:
+            with stream.commit() as stored:
+                if scores is not None:
+                    stored.remove_on_failure(scores)
+                stream.put(stored)
     return intake

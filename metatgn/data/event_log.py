@@ -1,0 +1,245 @@
+"""Known events that grow. Datasets and runs take in further rows by the same rules, here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metatgn.data import jumps
+from metatgn.data.events import Events
+from metatgn.data.ids import canonical
+from metatgn.data.limits import check_limit
+from metatgn.data.repeats import NEW, pair_events
+from metatgn.data.rows import first_occurrences
+from metatgn.data.times import as_real
+from metatgn.errors import InputError
+
+Overlap = Literal["skip", "keep"]
+"""What becomes of rows without an id that repeat the ends, time and features of known events."""
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What became of a table of new events."""
+
+    events: int = 0
+    """Taken in, the late ones included."""
+    new_nodes: int = 0
+    duplicates: int = 0
+    """Skipped as already known."""
+    late: int = 0
+    """Older than the newest known event. They take their places in history."""
+    labels: int = 0
+    """Blank labels of known events that the table filled in."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """The first `events` events have only approximate features, which `rounding` gives."""
+
+    events: int = 0
+    rounding: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+class EventLog:
+    """A block of events in time order, and those that came after it, in order of arrival.
+
+    An event's position counts through both, and never changes.
+    """
+
+    def __init__(
+        self, first: Events, later: Events | None = None, rounded: Rounded | None = None
+    ) -> None:
+        self.first, self.rounded = Events(**first.members()), rounded or Rounded()
+        later = Events.none(first.nodes, first.schema) if later is None else later
+        self._pieces, self._size = [later], len(first) + len(later)
+        self.nodes, self.schema = later.nodes, later.schema
+        self.span: tuple[float, float] | None = None
+        """The earliest and the newest time."""
+        self._widen(first.time[[0, -1]] if len(first) else first.time)
+        self._widen(later.time)
+        self._by_id: dict[str, int] = {}
+        self._searched = False
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def later(self) -> Events:
+        if len(self._pieces) > 1:
+            self._pieces = [Events.join(self._pieces)]
+        return self._pieces[0]
+
+    def everything(self) -> Events:
+        return Events.join([self.first, self.later])
+
+    def without_features(self) -> Events:
+        """`everything`, at a fraction of the memory."""
+        parts = self.first, self.later
+        return Events.join([replace(part, features=part.features[:, :0]) for part in parts])
+
+    def take(self, positions: np.ndarray) -> Events:
+        """The events at these positions, which must not fall."""
+        cut = np.searchsorted(positions, len(self.first))
+        later = self.later.take(positions[cut:] - len(self.first))
+        return Events.join([self.first.take(positions[:cut]), later])
+
+    def at_times(self, time: np.ndarray) -> np.ndarray:
+        """The positions of the events at any of these times."""
+        start = np.searchsorted(self.first.time, time.min())
+        end = np.searchsorted(self.first.time, time.max(), "right")
+        in_first = start + np.flatnonzero(np.isin(self.first.time[start:end], time))
+        in_later = len(self.first) + np.flatnonzero(np.isin(self.later.time, time))
+        return np.concatenate([in_first, in_later])
+
+    def check_times(self, time: np.ndarray, flag: str | None = None) -> None:
+        if self.span:
+            jumps.check_against(time, self.span, self.schema, flag)
+
+    def take_in(
+        self,
+        rows: Events,
+        *,
+        overlap: Overlap | None = None,
+        skip_retry: bool = True,
+        allow_jump: bool = False,
+    ) -> tuple[Events, Intake]:
+        """Add the rows that are new, all or none. Returns them, and what became of the table.
+
+        With `skip_retry`, a table that wholly repeats known events is taken as sent twice.
+        """
+        if overlap not in (None, *get_args(Overlap)):
+            raise InputError(f"--overlap is skip or keep, not {overlap!r}.")
+        if not allow_jump:
+            self.check_times(rows.time)
+        if self.schema.event_id:
+            if overlap == "keep":
+                raise InputError(
+                    "--overlap keep does not apply: events have ids, which are unique."
+                )
+            return self.add(rows, self._repeats_by_id(rows))
+
+        repeated = np.full(len(rows), NEW)
+        late = rows.time < (self.span[1] if self.span else -np.inf)
+        if self.span and overlap != "keep" and (overlap or skip_retry or late.any()):
+            repeated = self._repeats_by_content(rows, self.span[1])
+        repeats = repeated != NEW
+        if overlap or not repeats.any() or (repeats.all() and skip_retry):
+            return self.add(rows, repeated)
+        if not repeats.all() and (ambiguous := np.flatnonzero(repeats & late)).size:
+            raise InputError(
+                f"{repeats.sum():,} of the {len(rows):,} rows repeat known events exactly, such as "
+                f"row {ambiguous[0] + 1:,}. Nothing was taken in. Pass --overlap skip if the table "
+                "overlaps an earlier one, or --overlap keep if these events happened again."
+            )
+        new, intake = self.add(rows, np.full(len(rows), NEW))
+        note = (
+            f"{repeats.sum():,} row(s) repeat a known event exactly, and were kept. If your "
+            "exports overlap, pass --overlap skip."
+        )
+        return new, replace(intake, notes=(note,))
+
+    def add(self, rows: Events, repeated: np.ndarray) -> tuple[Events, Intake]:
+        """Add the rows for which `repeated` is `NEW`. The others give their labels to the events
+        at those positions, where these have none."""
+        is_new = repeated == NEW
+        new = Events(**rows.members()) if is_new.all() else rows.take(np.flatnonzero(is_new))
+        check_limit("events", len(self) + len(new), "The dataset")
+        if self.span and rows.time.dtype.kind == "f":
+            as_real(np.array(self.span))
+        late = int((new.time < self.span[1]).sum()) if self.span else 0
+        intake = Intake(len(new), len(new.nodes) - len(self.nodes), len(rows) - len(new), late)
+
+        if self._by_id and new.event_ids is not None:
+            self._index(new.event_ids, len(self))
+        self._pieces.append(new)
+        self._size += len(new)
+        self.nodes, self.schema = new.nodes, new.schema
+        self._widen(new.time)
+        if rows.labels is not None and (told := ~is_new & ~np.isnan(rows.labels)).any():
+            intake = self._fill_labels(repeated[told], rows.labels[told], intake)
+        return new, intake
+
+    def _widen(self, time: np.ndarray) -> None:
+        if len(time):
+            ends = time.min().item(), time.max().item(), *(self.span or ())
+            self.span = min(ends), max(ends)
+
+    def _repeats_by_content(self, rows: Events, newest: float) -> np.ndarray:
+        repeated = np.full(len(rows), NEW)
+        if not (old := np.flatnonzero(rows.time <= newest)).size:
+            return repeated
+        near = self.at_times(rows.time[old])
+        rounded, exact = np.split(near, [np.searchsorted(near, self.rounded.events)])
+        for known, as_stored in (exact, np.asarray), (rounded, self.rounded.rounding):
+            if len(known):
+                old = old[repeated[old] == NEW]
+                asked = rows.take(old)
+                asked = replace(asked, features=as_stored(asked.features))
+                found = pair_events(asked, self.take(known))
+                repeated[old] = np.where(found == NEW, NEW, known[found])
+        return repeated
+
+    def _repeats_by_id(self, rows: Events) -> np.ndarray:
+        if rows.event_ids is None:
+            raise InputError(
+                f"The table has no column {self.schema.event_id}, the event id by which repeats "
+                "are known. Add it."
+            )
+        first_copy = first_occurrences(rows.event_ids)
+        repeated = self._find_ids(rows.event_ids)[first_copy]
+        if (resent := np.flatnonzero(repeated != NEW)).size:
+            resent = resent[np.argsort(repeated[resent], stable=True)]
+            known, sent = self.take(repeated[resent]), rows.take(resent)
+            differs = (known.src != sent.src) | (known.dst != sent.dst) | (known.time != sent.time)
+            if differs.any():
+                row = resent[differs].min()
+                raise InputError(
+                    f"Row {row + 1:,} has the id {rows.event_ids[row]}, which belongs to a stored "
+                    "event with other ends or another time. Nothing was taken in. An event id "
+                    "must be unique across all files."
+                )
+        # A later copy of a new row repeats the event that its first copy is about to become.
+        unknown = repeated == NEW
+        is_new = unknown & (first_copy == np.arange(len(rows)))
+        positions = len(self) + np.cumsum(is_new) - 1
+        return np.where(unknown & ~is_new, positions[first_copy], repeated)
+
+    def _find_ids(self, ids: pa.Array) -> np.ndarray:
+        """The position of the event with each id, or `NEW`. Of equal ids, only the first counts."""
+        # One search is quickest as a scan. A stream makes many, and they repay an index.
+        if self._searched and not self._by_id:
+            for start, known in self._known_ids():
+                self._index(known, start)
+        if self._by_id:
+            return np.array([self._by_id.get(value, NEW) for value in ids.to_pylist()], np.int64)
+        self._searched = True
+        found = np.full(len(ids), NEW)
+        for start, known in self._known_ids():
+            row = pc.index_in(known, ids, skip_nulls=True)
+            found[row.drop_null().to_numpy()] = start + np.flatnonzero(row.is_valid())
+        return found
+
+    def _known_ids(self) -> list[tuple[int, pa.Array]]:
+        blocks = (0, self.first.event_ids), (len(self.first), self.later.event_ids)
+        return [(start, canonical(ids)) for start, ids in blocks if ids is not None]
+
+    def _index(self, ids: pa.Array, start: int) -> None:
+        self._by_id.update(zip(ids.to_pylist(), range(start, start + len(ids)), strict=True))
+
+    def _fill_labels(self, positions: np.ndarray, values: np.ndarray, intake: Intake) -> Intake:
+        labels = np.concatenate([self.first.labels_or_blanks(), self.later.labels_or_blanks()])
+        blank = np.isnan(labels[positions])
+        if blank.any():
+            labels[positions[blank]] = values[blank]
+            first, later = np.split(labels, [len(self.first)])
+            self.first = replace(self.first, labels=first)
+            self._pieces = [replace(self.later, labels=later)]
+        if differing := int((labels[positions] != values).sum()):
+            note = f"{differing:,} known event(s) came with another label, and keep their own."
+            intake = replace(intake, notes=(note,))
+        return replace(intake, labels=len(np.unique(positions[blank])))

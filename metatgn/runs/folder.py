@@ -1,0 +1,246 @@
+"""A run's folder. Nothing else knows its files, or what its manifest holds.
+
+Format 1 kept only encoded features, of the run's own events and of those added later. Reading
+decodes them into approximate raw ones, so such a folder opens as it is.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors.torch
+from torch import Tensor
+
+from metatgn.classification import Head
+from metatgn.clock import Clock
+from metatgn.config import Config
+from metatgn.data import Dataset, FeatureEncoder
+from metatgn.data.arrays import read_array, write_array
+from metatgn.data.event_log import EventLog, Rounded
+from metatgn.data.events import Events
+from metatgn.errors import StorageError
+from metatgn.evaluation.timeline import Snapshot
+from metatgn.split import Split
+from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_beside
+from metatgn.task import Task, map_rows
+
+T = TypeVar("T")
+Tensors = dict[str, Tensor]
+
+_WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+_MEMORY, _HEAD = "memory.safetensors", "head.safetensors"
+_ADDED, _FILLED_LABELS = "added-", "filled-labels.npy"
+_LOG, _REPLACEMENT = "log.jsonl", "replacement.json"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """One version of a run's folder. Within a commit, the `put` methods make the next."""
+
+    contents: Contents
+
+    @property
+    def config(self) -> Config:
+        return Config.of(**self.contents.meta["config"])
+
+    @property
+    def dataset_name(self) -> str:
+        return self.contents.meta["dataset"]["name"]
+
+    @property
+    def epochs(self) -> list[dict[str, float]]:
+        return list(self.contents.meta["epochs"])
+
+    @property
+    def best_epoch(self) -> int:
+        return self.contents.meta["best_epoch"]
+
+    @property
+    def results(self) -> dict[str, Any] | None:
+        return self.contents.meta["results"]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.contents.meta.get("notes", []))
+
+    @property
+    def has_head(self) -> bool:
+        return _HEAD in self.contents
+
+    @property
+    def head_report(self) -> dict[str, Any] | None:
+        """The head's `test`, `labels` and `settings`. It outlasts a head that became outdated."""
+        report = self.contents.meta.get("head")
+        if report and "settings" not in report:
+            # Format 1 holds figures that were computed from too few of the negative labels.
+            return report | {"test": None, "settings": None}
+        return report
+
+    def task(self) -> Task:
+        meta, dataset = self.contents.meta["task"], Dataset.read(self.contents)
+        encoded = read_array(self.contents, "encoded.npy")
+        edge_encoder = FeatureEncoder.from_json(meta["edge_encoder"])
+        if dataset.features.shape[1] < (width := len(dataset.schema.features)):  # format 1
+            dataset = replace(dataset, features=map_rows(edge_encoder.decode, encoded, width))
+        train_end, val_end, end = meta["cuts"]
+        split = Split(train_end, val_end, end, read_array(self.contents, "hidden.npy"))
+        node_encoder = FeatureEncoder.from_json(meta["node_encoder"])
+        return Task(dataset, split, Clock(**meta["clock"]), edge_encoder, node_encoder, encoded)
+
+    def events(self, task: Task) -> EventLog:
+        """The task's events with any labels that came later, and then the added events."""
+        first, later, encoder = task.dataset, None, task.edge_encoder
+        if _FILLED_LABELS in self.contents:
+            first = replace(first, labels=read_array(self.contents, _FILLED_LABELS))
+        if f"{_ADDED}dataset" in self.contents.meta:
+            later = Events.read(self.contents, _ADDED)
+        rounded = self.contents.meta.get("rounded_events")
+        if rounded is None:  # format 1
+            later = later and replace(later, features=encoder.decode(later.features))
+            rounded = len(first) + len(later or ())
+        return EventLog(
+            first, later, Rounded(rounded, lambda raw: encoder.decode(encoder.encode(raw)))
+        )
+
+    def weights(self) -> Tensors:
+        return self._tensors(_WEIGHTS)
+
+    def checkpoint(self) -> Tensors:
+        return self._tensors(_CHECKPOINT)
+
+    def snapshot(self) -> Snapshot | None:
+        return Snapshot(**self._tensors(_MEMORY)) if _MEMORY in self.contents else None
+
+    def head(self) -> Head | None:
+        return Head.from_state(self._tensors(_HEAD)) if self.has_head else None
+
+    def put_task(self, task: Task, notes: list[str]) -> None:
+        task.dataset.write(self.contents)
+        write_array(self.contents, "encoded.npy", task.features)
+        write_array(self.contents, "hidden.npy", task.split.hidden)
+        self.contents.meta["notes"] = notes
+        self.contents.meta["task"] = {
+            "cuts": [task.split.train_end, task.split.val_end, task.split.end],
+            "clock": asdict(task.clock),
+            "edge_encoder": task.edge_encoder.to_json(),
+            "node_encoder": task.node_encoder.to_json(),
+        }
+
+    def put_events(self, log: EventLog, task: Task) -> None:
+        """What the log holds beyond the task's own dataset."""
+        self.contents.meta["rounded_events"] = log.rounded.events
+        if len(log.later):
+            log.later.write(self.contents, _ADDED)
+        labels = log.first.labels_or_blanks()
+        if not np.array_equal(labels, task.dataset.labels_or_blanks(), equal_nan=True):
+            write_array(self.contents, _FILLED_LABELS, labels)
+
+    def put_weights(self, weights: Tensors) -> None:
+        """The memory and the head were computed with the old weights, so they go."""
+        self._put_tensors(_WEIGHTS, weights)
+        self.contents.remove(_MEMORY)
+        self.contents.remove(_HEAD)
+
+    def put_epochs(
+        self, config: Config, epochs: list[dict[str, float]], best_epoch: int, checkpoint: Tensors
+    ) -> None:
+        self._put_tensors(_CHECKPOINT, checkpoint)
+        self.contents.meta |= {
+            "config": asdict(config),
+            "epochs": epochs,
+            "best_epoch": best_epoch,
+            "results": None,
+        }
+
+    def put_results(self, results: dict[str, Any]) -> None:
+        self.contents.meta["results"] = results
+
+    def put_snapshot(self, snapshot: Snapshot) -> None:
+        self._put_tensors(_MEMORY, vars(snapshot))
+
+    def put_head(self, head: Head | None, report: dict[str, Any]) -> None:
+        if head is not None:
+            self._put_tensors(_HEAD, head.state_dict())
+        self.contents.meta["head"] = report
+
+    def remove_on_failure(self, output: str | os.PathLike[str]) -> None:
+        """Tie a file that was just written for the user to this commit: both, or neither."""
+        self.contents.undo.callback(Path(output).unlink, missing_ok=True)
+
+    def _tensors(self, name: str) -> Tensors:
+        return safetensors.torch.load(self.contents.path(name).read_bytes())
+
+    def _put_tensors(self, name: str, tensors: Tensors) -> None:
+        on_host = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+        self.contents.write(name, safetensors.torch.save(on_host))
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self._folder = path, Folder(path, "run")
+        self.exists, self.occupied = self._folder.exists, self._folder.occupied
+        self.lock = self._folder.lock
+
+    @classmethod
+    def find(cls, run: str | os.PathLike[str]) -> "RunFolder":
+        """By its path, or by its name among the default run folders."""
+        if not os.fspath(run):
+            raise StorageError("The run's name is empty. Give the folder that `train` printed.")
+        path, named = Path(run), home() / "runs" / run
+        return cls(named if not path.exists() and named.exists() else path)
+
+    @classmethod
+    def latest_unfinished(cls, dataset: str | None) -> "RunFolder | None":
+        """Among the default run folders, of any dataset or of the one named."""
+        manifests = home().glob(f"runs/*/{MANIFEST}")
+        for manifest in sorted(manifests, key=lambda path: -path.stat().st_mtime):
+            folder = cls(manifest.parent)
+            with suppress(StorageError):
+                if folder.read(lambda s: s.results is None and dataset in (None, s.dataset_name)):
+                    return folder
+        return None
+
+    def read(self, load: Callable[[StoredRun], T]) -> T:
+        return self._folder.read(lambda contents: load(StoredRun(contents)))
+
+    @contextmanager
+    def commit(self, *, fresh: bool = False) -> Iterator[StoredRun]:
+        """One change, or with `fresh` a new run in place of any other. Needs the lock."""
+        with self._folder.commit(fresh=fresh) as contents:
+            yield StoredRun(contents)
+
+    def write_log(self, epochs: list[dict[str, float]]) -> None:
+        write_beside(self.path / _LOG, "".join(json.dumps(entry) + "\n" for entry in epochs))
+
+    @property
+    def replacement_path(self) -> Path:
+        return self.path / _REPLACEMENT
+
+    def begin_replacement(self, request: dict[str, Any]) -> None:
+        """Record that a new run is about to take this one's place, for `--resume` to find."""
+        record = {"replaces": self._version(), "request": request}
+        with replacing(self.replacement_path) as scratch:
+            scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def replacement(self) -> dict[str, Any] | None:
+        """The request of a new run that was stopped before it could take this one's place."""
+        with suppress(FileNotFoundError):
+            record = json.loads(self.replacement_path.read_bytes())
+            if record["replaces"] == self._version():
+                return record["request"]
+        return None
+
+    def end_replacement(self) -> None:
+        with suppress(OSError):
+            self.replacement_path.unlink()
+
+    def _version(self) -> str | None:
+        """What changes with each epoch. None if the run cannot be read."""
+        with suppress(StorageError):
+            return self._folder.read(lambda contents: contents.files[_CHECKPOINT]["file"])
+        return None

@@ -1,0 +1,295 @@
+"""A run held in memory: load it once, then take in events and answer queries."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from metatgn.classification.head import head_inputs
+from metatgn.config import Device
+from metatgn.data import Rows, Source, read_rows
+from metatgn.data.event_log import Intake, Overlap
+from metatgn.data.events import Events
+from metatgn.data.nodes import Nodes, Side
+from metatgn.errors import InputError, StorageError
+from metatgn.evaluation.negatives import pair_keys
+from metatgn.evaluation.timeline import Timeline
+from metatgn.runs.answer import Answer
+from metatgn.runs.folder import StoredRun
+from metatgn.runs.ranking import Ranking
+from metatgn.runs.run import Run, RunLike, outdated_head, run_folder
+
+Time = str | float | date
+Ids = Iterable[str | int] | str | int | np.integer
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ROWS_IN_MEMORY = 2**22
+"""A longer list of recommendations is computed as it is read."""
+_PAIRS_AT_ONCE = 2**16
+
+
+def _in_turn(
+    method: Callable[Concatenate["Stream", P], T],
+) -> Callable[Concatenate["Stream", P], T]:
+    """Makes calls from several threads take turns. Even a query moves the memory forward."""
+
+    @wraps(method)
+    def locked(stream: "Stream", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with stream._turn:
+            return method(stream, *arguments, **keywords)
+
+    return locked
+
+
+class Stream:
+    """A score at time t uses exactly the events before t. Only `save` changes what is stored.
+
+    Tables are files, DataFrames, dicts of columns or records. Where a method takes `**reading`,
+    those are `encoding`, `decimal` and `time_format`, as for `prepare`. A time absurdly far from
+    the run's events is refused without `allow_jump`. Calls from several threads take turns.
+    """
+
+    def __init__(self, run: Run, stored: StoredRun) -> None:
+        """Use `Stream.open`."""
+        self.run, self._files, self._turn = run, stored.contents.files, threading.RLock()
+        self.events, self.timeline = stored.events(run.task), Timeline(run.model, run.task)
+        self._remember(self.events.later)
+        self.timeline.snapshot = stored.snapshot()
+        self.head, self.head_report = stored.head(), stored.head_report
+        self.outdated_head = outdated_head(stored)
+
+    @classmethod
+    def open(cls, run: RunLike, device: Device = "auto") -> "Stream":
+        return run_folder(run).read(lambda stored: cls(Run.read(stored, device), stored))
+
+    @_in_turn
+    def score(self, pairs: Source, *, allow_jump: bool = False, **reading: Any) -> Answer:
+        """The table of `src`, `dst` and `time`, in its own order, with a `score` for each row."""
+        rows = self._read(pairs, False, allow_jump, reading)
+        return self._answer(rows, {"score": self._link_scores(rows)})
+
+    @_in_turn
+    def label(self, events: Source, *, allow_jump: bool = False, **reading: Any) -> Answer:
+        """Like `score`, for whole events with their features, and with a `label_score` too."""
+        if self.head is None:
+            raise InputError(
+                self.outdated_head or "This run has no head yet. Train one with classify."
+            )
+        rows = self._read(events, True, allow_jump, reading)
+        scores = {"score": self._link_scores(rows), "label_score": self._label_scores(rows)}
+        return self._answer(rows, scores)
+
+    @_in_turn
+    def recommend(
+        self,
+        sources: Ids | None = None,
+        *,
+        top: int = 10,
+        at: Time | None = None,
+        candidates: Ids | None = None,
+        exclude_seen: bool = False,
+        allow_jump: bool = False,
+    ) -> Answer:
+        """`src`, `rank`, `dst` and `score` of each source's best candidates.
+
+        By default the time is just after the last event, and the sources and candidates are the
+        nodes seen at that end of an event before then. Unknown candidates are left out, and so is
+        the source itself, unless the run has met self-loops.
+        """
+        if top < 1:
+            raise InputError(f"--top must be at least 1, not {top}.")
+        time, known = self._time(at, allow_jump), len(self.events.nodes)
+        src, with_sources = self._nodes(sources, "src", time, self.events.nodes)
+        dst, nodes = self._nodes(candidates, "dst", time, with_sources)
+        left_out, dst = self._ids(nodes, dst[dst >= known]), dst[dst < known]
+        src_ids, dst_ids = nodes.ids(src), nodes.ids(dst)
+        scorer = self.timeline.scorer(np.array([time]), len(with_sources))
+        ranking = Ranking(scorer, src, dst, time)
+        blocks = ranking.best(top, self._excluded(src, dst, time, exclude_seen))
+        moment = self.timeline.size, scorer.replay.planner.horizon
+
+        def pieces() -> Iterator[pa.Table]:
+            for block in blocks:
+                with self._turn:
+                    if moment != (self.timeline.size, scorer.replay.planner.horizon):
+                        raise InputError(
+                            "The stream changed while this result was being read. Finish reading "
+                            "it before you call observe, or ask about a later time."
+                        )
+                    best = block()
+                yield pa.table(
+                    {
+                        "src": src_ids.take(best.source),
+                        "rank": best.rank,
+                        "dst": dst_ids.take(best.candidate),
+                        "score": best.score,
+                    }
+                )
+
+        if len(src) * min(top, len(dst)) > ROWS_IN_MEMORY:
+            return Answer(pieces, self._unknown(nodes), left_out)
+        tables = [*pieces()]
+        return Answer(lambda: tables, self._unknown(nodes), left_out)
+
+    @_in_turn
+    def embed(self, *, at: Time | None = None, allow_jump: bool = False) -> Answer:
+        """Each node's `id` and vector, `e0` onward. In two id spaces, `side` says which is its."""
+        nodes, time = self.events.nodes, self._time(at, allow_jump)
+        numbers, times = np.arange(len(nodes)), np.full(len(nodes), time)
+        vectors = self.timeline.scorer(times).embeddings(numbers, times).cpu().numpy()
+        if not vectors.size:
+            raise InputError(f"The model {self.run.config.model} has no embeddings.")
+        columns = {"id": nodes.ids(numbers)}
+        if nodes.bipartite:
+            columns["side"] = pa.array(["src", "dst"]).take(nodes.is_destination.astype(np.int8))
+        table = pa.table(columns | {f"e{i}": column for i, column in enumerate(vectors.T)})
+        return Answer(lambda: [table])
+
+    @_in_turn
+    def observe(
+        self,
+        events: Source,
+        *,
+        allow_jump: bool = False,
+        skip_retry: bool = False,
+        overlap: Overlap | None = None,
+        **reading: Any,
+    ) -> Intake:
+        """Take in new events and nodes. Rows with a known event id are skipped.
+
+        With `skip_retry`, so is a table without event ids whose every row is a known event.
+        `overlap` says whether to "skip" or "keep" each row that repeats a known event.
+        """
+        rows = read_rows(events, self.events.schema, self.events.nodes, features=True, **reading)
+        new, intake = self.events.take_in(
+            rows, overlap=overlap, skip_retry=skip_retry, allow_jump=allow_jump
+        )
+        self._remember(new)
+        return intake
+
+    @_in_turn
+    def save(self) -> None:
+        """Store the observed events and the memory in the run's folder, as one change."""
+        with run_folder(self.run).lock(create=False), self.commit() as stored:
+            self.put(stored)
+
+    @contextmanager
+    def commit(self) -> Iterator[StoredRun]:
+        """One change to the run's folder, unless another has come since this stream read it.
+
+        The caller holds the folder's lock.
+        """
+        with run_folder(self.run).commit() as stored:
+            if stored.contents.files != self._files:
+                raise StorageError(
+                    f"The run {self.run.path} has changed since it was opened, so nothing was "
+                    "stored. Open it again, and repeat this."
+                )
+            yield stored
+        self._files = stored.contents.files
+
+    def put(self, stored: StoredRun) -> None:
+        """Add the events and the memory to a commit."""
+        stored.put_events(self.events, self.run.task)
+        stored.put_snapshot(self.timeline.take_snapshot())
+
+    def _remember(self, new: Events) -> None:
+        if len(new):
+            features = self.run.task.edge_encoder.encode(new.features)
+            self.timeline.append(new.src, new.dst, new.time, features, len(new.nodes))
+
+    def _read(
+        self, source: Source, features: bool, allow_jump: bool, reading: dict[str, Any]
+    ) -> Rows:
+        log = self.events
+        rows = read_rows(source, log.schema, log.nodes, features=features, **reading)
+        if not allow_jump:
+            log.check_times(rows.time)
+        return rows
+
+    def _link_scores(self, rows: Rows) -> np.ndarray:
+        scores = np.empty(len(rows))
+        for block in _in_time_order(rows):
+            time = rows.time[block]
+            scorer = self.timeline.scorer(time, len(rows.nodes))
+            scores[block] = scorer(rows.src[block], rows.dst[block, None], time)[:, 0]
+        return scores
+
+    def _label_scores(self, rows: Rows) -> np.ndarray:
+        assert self.head is not None
+        scores, source_only = np.empty(len(rows)), bool(self.head.source_only)
+        for block in _in_time_order(rows):
+            time, ends = rows.time[block], np.column_stack([rows.src[block], rows.dst[block]])
+            features = torch.from_numpy(self.run.task.edge_encoder.encode(rows.features[block]))
+            scorer = self.timeline.scorer(time, len(rows.nodes))
+            scores[block] = self.head.scores(head_inputs(scorer, ends, time, features, source_only))
+        return scores
+
+    def _answer(self, rows: Rows, scores: dict[str, np.ndarray]) -> Answer:
+        """The user's table with these columns added. Its own of the same names are renamed."""
+        names = rows.table.column_names
+        for name in scores.keys() & names:
+            spare = f"input_{name}"
+            while spare in names:
+                spare = f"input_{spare}"
+            names[names.index(name)] = spare
+        table = pa.table([*rows.table.columns, *scores.values()], names=[*names, *scores])
+        return Answer(lambda: [table], self._unknown(rows.nodes))
+
+    def _excluded(
+        self, sources: np.ndarray, candidates: np.ndarray, time: float, seen: bool
+    ) -> np.ndarray:
+        """The sorted keys of the pairs that are not to be recommended."""
+        timeline, keys = self.timeline, [np.empty(0, np.int64)]
+        if not (self.events.nodes.bipartite or timeline.has_self_loops):
+            both = sources[np.isin(sources, candidates)]
+            keys.append(pair_keys(both, both))
+        if seen:
+            events = np.flatnonzero(
+                np.isin(timeline["src"][: timeline.count_before(time)], sources)
+            )
+            keys.append(pair_keys(timeline["src"][events], timeline["dst"][events]))
+        return np.sort(np.concatenate(keys))
+
+    def _unknown(self, nodes: Nodes) -> list[str]:
+        return self._ids(nodes, np.arange(len(self.events.nodes), len(nodes)))
+
+    @staticmethod
+    def _ids(nodes: Nodes, numbers: np.ndarray) -> list[str]:
+        return nodes.ids(numbers).to_pylist() if len(numbers) else []
+
+    def _time(self, at: Time | None, allow_jump: bool) -> int | float:
+        if at is None:
+            return self.timeline.present
+        time = self.events.schema.parse_time(at)
+        if not allow_jump:
+            self.events.check_times(np.array([time]), "--at")
+        return time
+
+    def _nodes(
+        self, ids: Ids | None, side: Side, time: float, nodes: Nodes
+    ) -> tuple[np.ndarray, Nodes]:
+        """Distinct numbers, and `nodes` with any unknown ids added."""
+        if ids is None:
+            numbers = self.timeline.seen(side, time)
+            if not len(numbers):
+                raise InputError("No event comes before that time. Pass a later --at.")
+        else:
+            numbers, nodes = nodes.number([ids] if np.isscalar(ids) else ids, side)
+            if not len(numbers):
+                raise InputError("The list of ids is empty.")
+            numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
+        return numbers, nodes
+
+
+def _in_time_order(rows: Rows) -> Iterator[np.ndarray]:
+    order = np.arange(len(rows)) if rows.order is None else rows.order
+    for first in range(0, len(rows), _PAIRS_AT_ONCE):
+        yield order[first : first + _PAIRS_AT_ONCE]
