@@ -14,6 +14,8 @@ from metatgn.progress import Progress
 
 _JODIE = "https://snap.stanford.edu/jodie"
 _KUMAR = "Kumar, Zhang and Leskovec, KDD 2019"
+_HEADERS = {"User-Agent": "metatgn (benchmark download)"}
+"""Zenodo refuses the default User-Agent of requests, and asks that clients name themselves."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,11 @@ def download(name: str, mirror: str | None, scratch: Path, progress: Progress) -
     with ExitStack() as cleanup:
         cleanup.callback(path.unlink, missing_ok=True)
         bar = _Bar(f"Downloading {name}", progress)
+        fetch = pooch.HTTPDownloader(
+            progressbar=bar, chunk_size=1 << 20, timeout=60, headers=_HEADERS
+        )
         try:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=60)(url, path, None)
+            fetch(url, path, None)
         except OSError as error:
             raise InputError(f"The download of {url} failed: {error}. {fix}") from None
         try:

@@ -16,6 +16,7 @@ PACKED = gzip.compress(TEXT)
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
+        self.server.user_agent = self.headers["User-Agent"]
         status, body, missing = self.server.reply
         self.send_response(status)
         self.send_header("Content-Length", str(len(body) + missing))
@@ -47,6 +48,11 @@ def test_a_benchmark_is_downloaded_once_with_progress(mirror, home):
     assert mirror.paths == ["/files/CollegeMsg.txt.gz"]
     assert ("Downloading uci", len(PACKED), len(PACKED)) in reports
     assert not list(home.rglob("*.gz"))
+
+
+def test_a_request_names_metatgn_as_its_user_agent(mirror):
+    data.prepare("uci")
+    assert mirror.user_agent.startswith("metatgn")
 
 
 def test_the_flag_overrides_the_environments_mirror(mirror, cli):
