@@ -10,6 +10,7 @@ from streams import SMALL, communities, fitted, flags, frame
 import metatgn
 from metatgn.config import Config, flag
 from metatgn.data import Dataset
+from metatgn.devices import choose_device
 from metatgn.evaluation import evaluate_model
 from metatgn.memory import EventFeatures
 from metatgn.models import build_model
@@ -123,7 +124,8 @@ def test_a_table_with_huge_amounts_blanks_and_categories_trains_from_flags_alone
         roles = flags(src="card", dst="merchant", time="when")
         cli.json("prepare", tmp_path / "pay.csv", *roles, *features, "--force")
         result = cli.json("train", *flags(**SMALL))
-        assert (result["dataset"], result["backend"], result["train_events"]) == ("pay", "cpu", 701)
+        assert (result["dataset"], result["train_events"]) == ("pay", 701)
+        assert result["backend"] == choose_device("auto").type
         assert result["epochs"][0]["loss"] < 1.4
 
 
