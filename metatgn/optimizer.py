@@ -9,10 +9,16 @@ from torch import Tensor
 
 class Adam:
     """torch's fused kernel, called directly. `torch.optim.Adam` spends longer around it than in it,
-    and imports torch's compiler on first use. Nothing here waits for a GPU."""
+    and imports torch's compiler on first use. Nothing here waits for a GPU.
+
+    Frozen weights, which need no gradient, are left out of `weights` and never change.
+    """
 
     def __init__(self, weights: Iterable[Tensor], lr: float, eps: float) -> None:
-        self.weights, self._lr, self._eps = [*weights], lr, eps
+        # State is stored under a weight's place among all weights, so freezing one moves no other.
+        trainable = {place: weight for place, weight in enumerate(weights) if weight.requires_grad}
+        self._places, self.weights = [*trainable], [*trainable.values()]
+        self._lr, self._eps = lr, eps
         self._steps = self.weights[0].new_zeros(())
         self._means, self._squares = ([*map(torch.zeros_like, self.weights)] for _ in range(2))
         self._average = [weight.detach().clone() for weight in self.weights]
@@ -54,5 +60,9 @@ class Adam:
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, so that copying into them restores the optimiser."""
         lists = {"mean": self._means, "square": self._squares, "average": self._average}
-        named = {f"{name}/{i}": x for name, tensors in lists.items() for i, x in enumerate(tensors)}
+        named = {
+            f"{name}/{place}": tensor
+            for name, tensors in lists.items()
+            for place, tensor in zip(self._places, tensors, strict=True)
+        }
         return named | {"steps": self._steps}

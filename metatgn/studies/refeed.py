@@ -31,7 +31,8 @@ def refeed(trainer: Trainer) -> Iterator[int]:
     model, task, clean, config = trainer.model.train(), trainer.task, trainer.clean, trainer.config
     settings, features = config.augmentation, EventFeatures(task.features)
     examples = trainer.example_source(0, len(clean)).draw(1)
-    nodes, time, sums = examples.nodes, examples.time, [*map(torch.zeros_like, model.parameters())]
+    nodes, time = examples.nodes, examples.time
+    sums = [torch.zeros_like(weight) for weight in trainer.optimizer.weights]
     for position, earlier in enumerate(np.searchsorted(time, time)):
         history, target = clean[:earlier], slice(position, position + 1)
         if earlier:

@@ -39,11 +39,15 @@ def _example_source(
 class Trainer:
     """An epoch depends only on the weights, the optimiser's state, the seed and its own number."""
 
+    capture: bool | None = None
+    """Whether steps are replayed from CUDA graphs. The model must then never call `.item()`.
+
+    None means on a GPU only. Set it on the class for all trainers, or on one of them.
+    """
+
     def __init__(self, model: Model, task: Task) -> None:
         self.model, self.task, self.config = model, task, model.config
         self.clean = task.feed(task.training)
-        self.capture = model.backend == "cuda"
-        """Whether steps are replayed from CUDA graphs. The model must then never call `.item()`."""
         # Gradients are summed over a batch. To Adam that is their mean with a larger epsilon.
         self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
@@ -70,7 +74,9 @@ class Trainer:
             self._learn(replay.execute(plan))
 
         batch_size = config.batch_size
-        runner = captured(replay, batch_size, self._learn) if self.capture else nullcontext(direct)
+        runner = (
+            captured(replay, batch_size, self._learn) if self._captures else nullcontext(direct)
+        )
         with runner as run, seeded(config.seed, number):
             for plan in self._plans(replay, augmentation, number):
                 run(plan)
@@ -101,6 +107,13 @@ class Trainer:
         return [
             torch.zeros_like(w) if g is None else g for w, g in zip(weights, found, strict=True)
         ]
+
+    @property
+    def _captures(self) -> bool:
+        # A tower without a kernel reads its waves back in each step, which no graph can do.
+        if self.model.backend == "reference":
+            return False
+        return self.model.backend == "cuda" if self.capture is None else self.capture
 
     def _learn(self, step: Step) -> None:
         self.optimizer.step(self.gradients(step, self._logits[: step.plan.predictions]))
