@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
 from metatgn.errors import InputError
@@ -164,6 +165,12 @@ class Config:
                 ) from None
         elif name in ("val_from", "test_from"):
             value = str(value)
+        elif kind in (bool, bool | None):
+            if value not in (True, False):
+                raise InputError(f"{flag(name)} is True or False, not {value!r}.")
+            value = bool(value)
+        elif kind in (float, float | None) and isinstance(value, Real):
+            value = float(value)
         object.__setattr__(self, name, value)
 
     @property
