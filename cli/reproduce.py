@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
@@ -12,8 +12,24 @@ import metatgn
 from metatgn.config import Device, Updates
 from metatgn.studies.targets import NAMES, TARGETS
 
-from .options import BatchSize, Dim, Epochs, Jobs, Patience, Ray, TrialThreads, setting
+from .options import (
+    BatchSize,
+    Dim,
+    Epochs,
+    Jobs,
+    Neighbors,
+    Patience,
+    Ray,
+    Select,
+    TrialThreads,
+    setting,
+)
 from .output import Force, Json, finish, note, progress_bars, table
+
+
+def _off_in_paper(text: str, panel: str) -> Any:
+    """A flag for what `train` does by default, and the paper's preset turns off."""
+    return typer.Option(help=f"{text} Default: off, as in the paper.", rich_help_panel=panel)
 
 
 def reproduce(
@@ -32,15 +48,32 @@ def reproduce(
     train: Annotated[bool, typer.Option(help="Run missing trials, or show stored ones.")] = True,
     out: Annotated[Path | None, typer.Option(help="The folder. Default: a new one.")] = None,
     force: Force = False,
+    history: Annotated[bool | None, _off_in_paper("Counts and ages of each pair.", "Model")] = None,
+    cell: Annotated[
+        str | None, setting("cell", "gru, rnn or a plug-in. Default: each model's.", "Model")
+    ] = None,
     dim: Dim = None,
+    heads: Annotated[int | None, setting("heads", "Attention heads.", "Model")] = None,
+    neighbors: Neighbors = None,
+    dropout: Annotated[float | None, setting("dropout", "On attention weights.", "Model")] = None,
     updates: Annotated[
         Updates | None, setting("updates", "Given, it is the rule of every row.", "Model")
     ] = None,
+    alternate: Annotated[
+        bool | None, _off_in_paper("MeTA only while it helps.", "Schedule")
+    ] = None,
+    select: Select = None,
     epochs: Epochs = None,
     patience: Patience = None,
     batch_size: BatchSize = None,
     lr: Annotated[
         float | None, typer.Option(help="Default: the preset's.", rich_help_panel="Schedule")
+    ] = None,
+    average: Annotated[
+        bool | None, _off_in_paper("Keep a moving average of the weights.", "Schedule")
+    ] = None,
+    hard_negatives: Annotated[
+        float | None, _off_in_paper("The share of negatives from the source's past.", "Schedule")
     ] = None,
     device: Annotated[Device | None, setting("device", "Where trials run.")] = None,
     threads: TrialThreads = None,

@@ -15,6 +15,7 @@ from metatgn.progress import Progress, silent
 from metatgn.reporting.study_files import write_study
 from metatgn.storage import MANIFEST, home
 from metatgn.studies import summary
+from metatgn.studies.commands import dataset_argument, option_flags
 from metatgn.studies.design import Design
 from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.study import Study
@@ -49,17 +50,25 @@ def reproduce(
     options = {name: value for name, value in options.items() if value is not None}
     check_count("--seeds", seeds, MAX_SEEDS)
     check_workers(Config.of(**options), jobs, ray)
-    chosen, data = _choose("TARGET", targets, TARGETS), _load(datasets)
+    chosen, sources = _choose("TARGET", targets, TARGETS), _listed(datasets)
+    data = _load(sources)
     rows_of = _choose("--models", "all" if models is None else models, NAMES)
     design = Design.make(chosen, data, rows_of, seeds, options)
     path = _claim(out, force)
 
     outcomes = _outcomes(design, train, jobs, ray, progress, on_event)
-    flags = {"datasets": ",".join(d.name for d in data), "models": models and ",".join(rows_of)}
+    study_options = {
+        "datasets": [dataset_argument(*pair) for pair in zip(sources, data, strict=True)],
+        "models": None if models is None else rows_of,
+        "seeds": seeds,
+        "jobs": jobs,
+        "ray": ray,
+    }
+    flags = [*command_line(study_options), *option_flags(options)]
     records = summary.trial_records(design, outcomes)
     study = Study(
         path,
-        _command(chosen, **flags, seeds=seeds, jobs=jobs, ray=ray, **options),
+        shlex.join(["metatgn", "reproduce", *chosen, *flags]),
         seeds,
         _setup(design, outcomes),
         [row for block in design.blocks for row in summary.rows(block, outcomes)],
@@ -105,10 +114,6 @@ def _outcomes(
     return outcomes
 
 
-def _command(targets: list[str], **flags: Any) -> str:
-    return shlex.join(["metatgn", "reproduce", *targets, *command_line(flags)])
-
-
 def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
     return {
         "options": design.shared_options(),
@@ -127,10 +132,14 @@ def _choose(what: str, given: str | Iterable[str], known: Collection[str]) -> li
     return [name for name in known if name in names or "all" in names]
 
 
-def _load(given: DatasetLike | Sequence[DatasetLike]) -> list[Dataset]:
+def _listed(given: DatasetLike | Sequence[DatasetLike]) -> Sequence[DatasetLike]:
     if isinstance(given, str):
-        given = [name.strip() for name in given.split(",")]
-    datasets = [dataset_or_default(d) for d in (given if isinstance(given, Sequence) else [given])]
+        return [name.strip() for name in given.split(",")]
+    return given if isinstance(given, Sequence) else [given]
+
+
+def _load(sources: Sequence[DatasetLike]) -> list[Dataset]:
+    datasets = [dataset_or_default(source) for source in sources]
     if not datasets or len({dataset.name for dataset in datasets}) < len(datasets):
         raise InputError("--datasets takes one or more datasets, each with a name of its own.")
     return datasets

@@ -4,19 +4,20 @@ The search is a pure function of its seed and of the trials' outcomes, and those
 resume it is to run it again.
 """
 
-import os
 import shlex
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metatgn.config import Augmentation, Config, chosen_options, command_line, spread
+from metatgn.config import Augmentation, Config, chosen_options, spread
 from metatgn.errors import InputError, TrainingError
 from metatgn.models import MODELS
 from metatgn.progress import Progress, silent
 from metatgn.split import Split
+from metatgn.studies.commands import dataset_argument, option_flags
 from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.trials import Outcome, Trial, fingerprint
 from metatgn.task import DatasetLike, dataset_or_default
@@ -86,8 +87,8 @@ def tune(
             raise TrainingError(f"Every trial failed. The first: {attempts[0].error}")
     best = max(attempts, key=lambda attempt: attempt.value or 0)
     named = {name: value for name, value in options.items() if name not in ("device", "threads")}
-    source = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else data.name
-    command = shlex.join(["metatgn", "train", source, *command_line(named | best.options)])
+    source = dataset_argument(dataset, data)
+    command = shlex.join(["metatgn", "train", source, *option_flags(named | best.options)])
     return Tuning(data.name, search.metric, best.options, best.value or 0, command, attempts)
 
 
@@ -110,7 +111,13 @@ class _Search:
         self.metric = f"val_{config.select}"
         self._states, self._curves = optuna.trial.TrialState, list[np.ndarray]()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        sampler = optuna.samplers.TPESampler(seed=config.seed, n_startup_trials=2 * ROUND)
+        # The constant liar keeps the proposals of one round apart. Optuna 4 has it and the
+        # multivariate model off by default, and calls both experimental.
+        experimental = optuna.exceptions.ExperimentalWarning
+        with warnings.catch_warnings(action="ignore", category=experimental):
+            sampler = optuna.samplers.TPESampler(
+                seed=config.seed, n_startup_trials=2 * ROUND, constant_liar=True, multivariate=True
+            )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         low, high = Augmentation.magnitudes
         defaults = {"low": low, "high": high, "period": Augmentation.period, "lr": Config.lr}

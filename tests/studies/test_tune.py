@@ -1,14 +1,17 @@
 import shlex
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import optuna
 import pytest
 from streams import SMALL, communities, flags, frame
 
 import metatgn
+from metatgn.config import Config
 from metatgn.errors import InputError
-from metatgn.studies import trials
+from metatgn.studies import trials, tuning
 
 FEW = SMALL | {"epochs": 5, "history": False}
 
@@ -33,6 +36,22 @@ def test_a_search_prunes_and_goes_on_where_it_stopped(dataset, monkeypatch, tmp_
     monkeypatch.setattr(trials.Trial, "run", lambda *a, **k: ran.append(a) or run(*a, **k))
     assert metatgn.tune(dataset, trials=12, **FEW) == whole
     assert len(ran) == 6
+
+
+@pytest.mark.filterwarnings("error::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("setting", ["constant_liar", "multivariate"])
+def test_proposals_do_not_depend_on_the_defaults_of_optuna(monkeypatch, setting):
+    sampler = optuna.samplers.TPESampler
+
+    def proposals(default):
+        monkeypatch.setattr(optuna.samplers, "TPESampler", partial(sampler, **{setting: default}))
+        search = tuning._Search(Config(), {})
+        for _ in range(2 * tuning.ROUND):
+            proposal, options = search.ask()
+            search.tell(proposal, options, trials.Outcome(epochs=[{"val_ap": options["lr"]}]))
+        return [search.ask()[1] for _ in range(tuning.ROUND)]
+
+    assert proposals(False) == proposals(True)
 
 
 def test_test_events_have_no_say(dataset):
