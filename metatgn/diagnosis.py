@@ -22,7 +22,7 @@ class Diagnosis:
     cuda_architectures: list[str]
     gpu: str | None
     cuda_obstacle: str | None
-    """Why the CUDA kernels were not tried."""
+    """Why the CUDA kernels could not be tried, and the fix."""
     errors: dict[str, dict[str, float | None]]
     """By back end and kernel, against the reference. None where a result was not a number."""
     faults: list[str]
@@ -31,9 +31,14 @@ class Diagnosis:
 
 def doctor() -> Diagnosis:
     """Check each kernel against plain PyTorch, on each device that can run it."""
+    found = {"cpu": examine(torch.device("cpu"))}
     obstacle = cuda_obstacle()
-    found = {name: examine(torch.device(name)) for name in ["cpu"] + ["cuda"] * (not obstacle)}
-    faults = [fault for _, fault in found.values() if fault]
+    if obstacle is None:
+        on_gpu = examine(torch.device("cuda"))
+        obstacle = on_gpu.obstacle
+        if obstacle is None:
+            found["cuda"] = on_gpu
+    faults = [result.fault for result in found.values() if result.fault]
     return Diagnosis(
         versions={
             "metatgn": next((d.version for d in distributions(name="metatgn")), "not installed"),
@@ -41,14 +46,14 @@ def doctor() -> Diagnosis:
             "torch": str(torch.__version__),
             "numpy": np.__version__,
         },
-        backends=[*(name for name, (_, fault) in found.items() if not fault), "reference"],
+        backends=[*(name for name, result in found.items() if not result.fault), "reference"],
         instruction_sets=_core.instruction_sets(),
         cuda_architectures=[f"sm_{number // 10}" for number in _core.cuda_architectures()],
         gpu=torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         cuda_obstacle=obstacle,
         errors={
-            name: {kernel: e if math.isfinite(e) else None for kernel, e in errors.items()}
-            for name, (errors, _) in found.items()
+            name: {kernel: e if math.isfinite(e) else None for kernel, e in result.errors.items()}
+            for name, result in found.items()
         },
         faults=faults,
         ok=not faults,

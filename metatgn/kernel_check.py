@@ -1,7 +1,9 @@
 """Runs each kernel on a small stream, beside the plain PyTorch reference on the CPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,28 +14,61 @@ from metatgn.augmentation import augmented_feed
 from metatgn.clock import Clock
 from metatgn.config import Augmentation, Config
 from metatgn.feed import Feed
-from metatgn.memory import EventFeatures, Replay, Step, Tower, reference
+from metatgn.memory import EventFeatures, Reading, Replay, Step, Tower, ops, reference
 from metatgn.memory.attention import AttentionLayer, Neighborhood
 from metatgn.memory.capture import captured
 from metatgn.models.decoders import TwoLayers
 
 TOLERANCE = 5e-3
-"""Of an error, as a share of the largest value. It leaves room for a user's choice of TF32."""
+"""Of an error, as a share of the largest value. Rounding alone stays far below it."""
 _EVENTS, _NODES, _FEATURES, _BATCH = 32, 12, 6, 8
+_HEADS = 2
 
 
 def kernel_errors(device: torch.device) -> dict[str, float]:
     """For each kernel, its largest error in values and gradients. Infinite for a NaN."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng([]),
+        _full_precision(),
+    ):
         torch.default_generator.manual_seed(0)
         gru, rnn = _Trial(nn.GRUCell, device), _Trial(nn.RNNCell, device)
-        return {
+        errors = {
             "GRU tower": gru.tower_error(),
             "tanh tower": rnn.tower_error(),
             "attention": gru.attention_error(),
             "decoder": _decoder_error(device),
             "captured step": gru.capture_error(),
+            "attention context": gru.context_error(),
         }
+        # On a GPU, DyRep has no kernel and runs in plain torch.
+        if ops.on_host(torch.empty(0, device=device)):
+            errors["DyRep tower"] = rnn.dyrep_error()
+        return errors
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Turn off TF32 and bfloat16 products. Their rounding can flip a ReLU, and so a gradient."""
+    backends: Any = torch.backends  # Its switches are made at run time, so mypy cannot see them.
+    switches = backends.cuda.matmul, backends.mkldnn.matmul
+    chosen = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    # Torch has an older switch too, which cannot be read while a newer one is lowered against it.
+    older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for switch, precision in zip(switches, chosen, strict=True):
+            # "none" follows torch.backends.fp32_precision, and reads back as that value.
+            switch.fp32_precision = "none"
+            if switch.fp32_precision != precision:
+                switch.fp32_precision = precision
 
 
 def _error(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
@@ -57,6 +92,10 @@ def _with_gradients(result: Tensor, given: Tensor, module: nn.Module) -> list[Te
     return [result, *torch.autograd.grad(result.square().sum(), [given, *module.parameters()])]
 
 
+class _PlainCell(nn.RNNCell):
+    """A tower runs only torch's own cells in a kernel, so it runs this one in plain torch."""
+
+
 class _Trial:
     """A tower of the default width, a stream with ties and self-loops, and the right results."""
 
@@ -70,27 +109,47 @@ class _Trial:
         self.feed = augmented_feed(clean, self.augmentation)
 
         tower = Tower(cell, Config.dim, _FEATURES, self.clock.frequencies(Config.dim))
-        self.tower, self.device = deepcopy(tower).to(device), device
+        self.tower, self.device = tower, device
         stream = self.features, self.feed, self.nodes, self.time, self.augmentation, _BATCH
         assert tower.cell is not None
         rows = reference.predict(tower.cell, tower.dim, tower.frequencies, *stream)
         self.states = torch.stack([*rows])
         self.gradients = torch.autograd.grad(self.states.square().sum(), [*tower.parameters()])
 
-    def replay(self) -> Replay:
-        memory = self.tower, self.clock, _NODES, EventFeatures(self.features.numpy())
-        replay = Replay(*memory, self.augmentation, neighbors=5, train_batch=_BATCH)
+    def replay(self, tower: Tower, reading: Reading = "queries") -> Replay:
+        """Of a fresh copy of the tower, on the device.
+
+        Autograd keeps a node for each weight that it has seen, tied to the stream of that first
+        use. A capture on another stream would wait for that one, and fail.
+        """
+        fresh = deepcopy(tower).to(self.device)
+        memory = fresh, self.clock, _NODES, EventFeatures(self.features.numpy())
+        replay = Replay(
+            *memory, self.augmentation, neighbors=5, reading=reading, train_batch=_BATCH
+        )
         replay.feed(self.feed)
         return replay
 
-    def tower_error(self) -> float:
-        steps = self.replay().steps(self.nodes, self.time, _BATCH)
+    def states_and_gradients(self, replay: Replay) -> list[Tensor]:
+        steps = replay.steps(self.nodes, self.time, _BATCH)
         states = torch.cat([step.states for step in steps])
-        gradients = torch.autograd.grad(states.square().sum(), [*self.tower.parameters()])
-        return _error([states, *gradients], [self.states, *self.gradients])
+        return [states, *torch.autograd.grad(states.square().sum(), [*replay.tower.parameters()])]
+
+    def tower_error(self) -> float:
+        actual = self.states_and_gradients(self.replay(self.tower))
+        return _error(actual, [self.states, *self.gradients])
+
+    def dyrep_error(self) -> float:
+        shape = Config.dim, _FEATURES, self.clock.frequencies(Config.dim), _HEADS
+        fused, plain = Tower(nn.RNNCell, *shape), Tower(_PlainCell, *shape)
+        plain.load_state_dict(fused.state_dict())
+        actual = self.states_and_gradients(self.replay(fused, "updates"))
+        wanted = self.states_and_gradients(self.replay(plain, "updates"))
+        return _error(actual, wanted)
 
     def capture_error(self) -> float:
-        replay, weights = self.replay(), [*self.tower.parameters()]
+        replay = self.replay(self.tower)
+        weights = [*replay.tower.parameters()]
         totals = [torch.zeros_like(weight) for weight in weights]
 
         def work(step: Step) -> None:
@@ -104,11 +163,11 @@ class _Trial:
         return _error(totals, self.gradients)
 
     def attention_error(self) -> float:
-        *_, step = self.replay().steps(self.nodes, self.time, _BATCH)
-        lists, frequencies = step.plan.neighbors, self.tower.frequencies
+        *_, step = self.replay(self.tower).steps(self.nodes, self.time, _BATCH)
+        lists, frequencies = step.plan.neighbors, self.tower.frequencies.to(self.device)
         around = Neighborhood(step.plan.query_rows.flatten(), lists, step.features, frequencies, 0)
-        plain = AttentionLayer(self.tower.dim, self.tower.message_width, 2, 0)
-        layer, kept = deepcopy(plain).to(self.device), torch.rand(2, *lists.rows.shape)
+        plain = AttentionLayer(self.tower.dim, self.tower.message_width, _HEADS, 0)
+        layer, kept = deepcopy(plain).to(self.device), torch.rand(_HEADS, *lists.rows.shape)
         rows = step.rows.detach().cpu().requires_grad_()
 
         constants = (tensor.cpu() for tensor in (step.features, frequencies, *lists[:3]))
@@ -117,3 +176,24 @@ class _Trial:
         actual = layer(rows.to(self.device), around, kept.to(self.device))
         wanted = reference.attention_layer(plain, own, neighbors, present, kept)
         return _error(_with_gradients(actual, rows, layer), _with_gradients(wanted, rows, plain))
+
+    def context_error(self) -> float:
+        """Of attention alone, without the layer's products around it."""
+        *_, step = self.replay(self.tower).steps(self.nodes, self.time, _BATCH)
+        lists, frequencies = step.plan.neighbors, self.tower.frequencies.to(self.device)
+        constants = step.features, frequencies, lists.rows, lists.events, lists.ages
+        rows = step.rows.detach().cpu().requires_grad_()
+        query = torch.randn(_HEADS, len(lists.rows), self.tower.message_width).div_(10)
+        query.requires_grad_()
+        kept = torch.rand(_HEADS, *lists.rows.shape)
+
+        readers = lists.reader_offsets, lists.reader_positions
+        inputs = query.to(self.device), rows.to(self.device), *constants, kept.to(self.device)
+        actual, _ = ops.attention(*inputs, *readers, 0)
+        neighbors = reference.neighbors(rows, *(tensor.cpu() for tensor in constants))
+        wanted = reference.attend(query, neighbors, lists.rows.cpu() >= 0, kept)
+
+        def with_gradients(context: Tensor) -> list[Tensor]:
+            return [context, *torch.autograd.grad(context.square().sum(), [query, rows])]
+
+        return _error(with_gradients(actual), with_gradients(wanted))
