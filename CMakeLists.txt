@@ -7,22 +7,57 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
-option(METATGN_CUDA "Build the CUDA kernels if nvcc 12 or later is found" ON)
-if(METATGN_CUDA)
+if(MSVC)
+  message(FATAL_ERROR "metatgn needs GCC or Clang: its kernels use their vector extensions.")
+endif()
+
+# Sets `result` to why the CUDA kernels cannot be built, or to nothing if they can. This comes
+# before enable_language, which ends the whole build if the compiler cannot do what is asked.
+function(find_cuda_obstacle result)
+  set(${result} "" PARENT_SCOPE)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    set(${result} "CUDA C++20 needs CMake 3.25.2, and this is ${CMAKE_VERSION}." PARENT_SCOPE)
+    return()
+  endif()
   include(CheckLanguage)
   check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER AND DEFINED ENV{CUDAARCHS})
+    set(${result} "No nvcc was found that builds for CUDAARCHS=$ENV{CUDAARCHS}. \
+GPUs before 75 need nvcc 12, as later ones have dropped them." PARENT_SCOPE)
+  elseif(NOT CMAKE_CUDA_COMPILER)
+    set(${result} "No working nvcc was found." PARENT_SCOPE)
+  else()
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE banner)
+    string(REGEX MATCH "Cuda compilation tools, release ([0-9]+)" release "${banner}")
+    if(NOT release OR CMAKE_MATCH_1 LESS 12)
+      set(${result} "${CMAKE_CUDA_COMPILER} is not nvcc 12 or later." PARENT_SCOPE)
+    endif()
+  endif()
+endfunction()
+
+option(METATGN_CUDA "Build the CUDA kernels if nvcc 12 or later is found" ON)
+if(METATGN_CUDA)
+  find_cuda_obstacle(obstacle)
+  if(obstacle)
+    message(WARNING "Building without the CUDA kernels. ${obstacle}")
+    set(METATGN_CUDA OFF)
+  endif()
 endif()
-if(METATGN_CUDA AND CMAKE_CUDA_COMPILER)
-  # Machine code for Ampere and Hopper, and PTX for whatever comes later.
+if(METATGN_CUDA)
+  # Machine code for Turing, Ampere and Hopper, and PTX for whatever comes later.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
   endif()
   enable_language(CUDA)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP)
+# On macOS, torch brings its own OpenMP runtime, and a process that starts a second one, such as
+# Homebrew's libomp, aborts. So the kernels run on one thread there.
+if(NOT APPLE)
+  find_package(OpenMP)
+endif()
 
 include_directories(csrc)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wall>)
@@ -54,7 +89,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # The CUDA runtime is static and private, so the module imports with no driver and beside any torch.
-if(METATGN_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+if(METATGN_CUDA)
   target_sources(_core PRIVATE
     csrc/cuda/backend.cu csrc/cuda/encoding.cu csrc/cuda/tower.cu csrc/cuda/attention.cu)
   set_target_properties(_core PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)

@@ -48,7 +48,7 @@ stage configure build 20 cmake -GNinja -S . -B build -DCMAKE_BUILD_TYPE=Release 
   -DCMAKE_CUDA_FLAGS=-lineinfo -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$work/metatgn" \
   -DPython_EXECUTABLE="$(command -v "$python")" \
   -Dpybind11_DIR="$("$python" -m pybind11 --cmakedir)" || finish
-stage build build 55 cmake --build build || finish
+stage build build 70 cmake --build build || finish
 stage doctor build 30 "$python" -c '
 import pprint, sys, metatgn
 pprint.pp(found := metatgn.doctor())
