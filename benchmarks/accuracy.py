@@ -17,6 +17,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "meta-always": {"history": False, "augment": True},
     "history": {"augment": False},
     "default": {},
+    "default-batched": {"updates": "batched"},
 }
 
 

@@ -58,6 +58,7 @@ def program() -> int:
     # Searching torch's many objects for garbage, on import and at exit, takes a third of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_: note(f"Warning: {message}", "yellow")
     return main(sys.argv[1:])
 

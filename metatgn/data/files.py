@@ -1,5 +1,6 @@
 """A file of the user's, whether plain, compressed, or the table inside a zip archive."""
 
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -72,7 +73,7 @@ class File:
         with zipfile.ZipFile(self.path) as archive:
             size = archive.getinfo(self._member).file_size
             require_memory(size, f"Unpacking {self.path}", "Unpack it to a file first.")
-            return pa.py_buffer(archive.read(self._member))
+            return native_copy(archive.open(self._member))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -85,6 +86,13 @@ class File:
                 f"{self.path} is damaged, cut off or not what its extension says ({error}). "
                 "Copy or export it again."
             ) from None
+
+
+def native_copy(stream: IO[bytes]) -> pa.Buffer:
+    """The rest of a stream, in memory that pyarrow can free without Python."""
+    copy = pa.BufferOutputStream()
+    shutil.copyfileobj(stream, copy, 1 << 20)
+    return copy.getvalue()
 
 
 def _load(source: Path | IO[bytes], name: str) -> np.ndarray:

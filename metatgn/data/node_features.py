@@ -29,17 +29,22 @@ def join_node_features(dataset: Dataset, source: Source, options: TableOptions) 
     keys = {name_key(name): name for name in table.names if not name.isdigit()}
     usual = name_key(schema.src), name_key(schema.dst), "id", "nodeid", "node"
     id_name = next((keys[key] for key in usual if key in keys), table.names[0])
-    others = [name for name in table.names if name != id_name]
+    # A delimiter at the end of each row makes a column with no name and no cells.
+    unused = [name for name in table.names if name.isdigit() and not columns[name].drop_null()]
+    others = [name for name in table.names if name not in (id_name, *unused)]
     check_limit("feature columns", len(others), table.title)
 
     described = schema.node_features or layouts.describe(table, columns, others, options)
-    if [column.name for column in described] != others:
+    found = [table.find(column.name, others) for column in described]
+    if set(found) != set(others):
         known = ", ".join(column.name for column in described)
         raise InputError(f"{table.title} must have the dataset's node features: {known}.")
+    ids = columns[id_name]
+    columns = columns.select(found).rename_columns([column.name for column in described])
     numeric = [column.name for column in described if column.categories is None]
     decimal = decimals.settle(table, columns, numeric, options.get("decimal"), schema.decimal)
     values, described = parse_features(table, columns, described, decimal)
-    numbers, nodes = _number(dataset, table, columns[id_name], id_name)
+    numbers, nodes = _number(dataset, table, ids, id_name)
 
     features = blanks(len(nodes), len(described))
     if schema.node_features:

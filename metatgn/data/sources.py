@@ -26,6 +26,8 @@ Source: TypeAlias = Union[
 """A path, a pandas DataFrame, a pyarrow Table, a dict of columns, one record or a list of records,
 or a PyG `TemporalData`."""
 
+_TITLE_LINES = 6
+
 
 def open_table(
     source: Source,
@@ -54,20 +56,34 @@ def is_temporal_data(source: object) -> bool:
 def read_ids(source: Source, *, names: Iterable[str] = (), encoding: str | None = None) -> pa.Array:
     """The ids of a one-column table, in order.
 
-    The first line is a header if it is a usual name, such as `id` or `user`, or is among `names`.
+    A usual name, such as `id` or `user`, or one of `names`, is a header if it comes first or after
+    nothing but titles.
     """
     table = open_table(source, None, encoding)
-    if len(table.names) != 1:
-        raise InputError(f"{table.title} has {len(table.names)} columns. List one id on each line.")
-    with table.blame(table.names[0]):
-        codes, values = read_id_column(table.read(table.names).column(0))
-    ids = values.take(codes).cast(pa.string())
-    headers = ID_NAMES | {name_key(name) for name in names if not name.isdigit()}
-    if len(ids) and not table.has_header and name_key(ids[0].as_py()) in headers:
-        ids = ids[1:]
+    columns = table.read(table.names)
+    filled = [name for name in table.names if columns[name].null_count < len(columns)]
+    if len(filled) > 1:
+        raise InputError(f"{table.title} has {len(filled)} columns. List one id on each line.")
+    ids = pa.array([], pa.string())
+    for name in filled:
+        with table.blame(name):
+            codes, values = read_id_column(columns[name])
+        ids = values.take(codes).cast(pa.string())
+    if not table.has_header:
+        ids = ids[_header_lines(ids[:_TITLE_LINES].to_pylist(), names) :]
     if not len(ids):
         raise InputError(f"{table.title} lists no ids.")
     return ids
+
+
+def _header_lines(first: list[str], names: Iterable[str]) -> int:
+    headers = ID_NAMES | {name_key(name) for name in names if not name.isdigit()}
+    for count, line in enumerate(first, 1):
+        if name_key(line) in headers:
+            return count
+        if " " not in line:
+            break
+    return 0
 
 
 def _temporal_data_columns(data: Any) -> dict[str, Any]:

@@ -88,7 +88,17 @@ def test_append_takes_features_of_new_nodes(write):
     np.testing.assert_array_equal(dataset.node_features[:, 0], [1, np.nan, 3])
 
 
-@pytest.mark.parametrize("header", ["", "user_id\n", "\ufeffCard\r\n"])
+@pytest.mark.parametrize(
+    "header", ["", "user_id\n", "\ufeffCard\r\n", "Cards of May\n\ncard\n  \n"]
+)
 def test_a_list_of_ids_may_have_a_header(header, write):
     ids = data.read_ids(write(header + "007\n\nAnn Lee\nNA\n"), names=["card"])
     assert ids.to_pylist() == ["007", "Ann Lee", "NA"]
+
+
+def test_a_delimiter_at_the_end_of_each_row_is_no_column(write):
+    assert data.read_ids(write("user,\n7,\n8,\n")).to_pylist() == ["7", "8"]
+    data.prepare(write("a b 1\n"), "x", node_features=write("id,age,size,\na,1,2,\n", "nodes.csv"))
+    more = {"SIZE": [4], "id": ["b"], "Age": [3]}
+    dataset = data.prepare(write("b a 2\n"), "x", append=True, node_features=more)
+    assert dataset.node_features.tolist() == [[1, 2], [3, 4]]

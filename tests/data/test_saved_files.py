@@ -150,3 +150,14 @@ def test_a_cut_off_container_is_refused(name, write):
 
 def test_lines_above_the_table_are_reported(write):
     assert "'Payments of 2021'" in prepare(write(VARIANTS["a title"])).notes[0]
+
+
+def test_pyarrows_threads_get_no_python_object_to_abort_the_process_with_at_exit(
+    write, monkeypatch
+):
+    calls, read_csv = [], delimited.arrow_csv.read_csv
+    monkeypatch.setattr(
+        delimited.arrow_csv, "read_csv", lambda *given: calls.append(given) or read_csv(*given)
+    )
+    assert len(prepare(write(VARIANTS["blank rows"].encode("cp1252")), encoding="cp1252")) == 4
+    assert {(r.encoding, p.invalid_row_handler) for _, r, p, _ in calls} == {("utf8", None)}
