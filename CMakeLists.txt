@@ -73,7 +73,7 @@ endif()
 function(add_cpu_kernels isa)
   add_library(${isa} OBJECT
     csrc/cpu/backend.cpp csrc/cpu/encoding.cpp csrc/cpu/tower.cpp csrc/cpu/attention.cpp
-    csrc/cpu/gradients.cpp csrc/cpu/layer.cpp csrc/cpu/decoder.cpp csrc/cpu/summary.cpp
+    csrc/cpu/gradients.cpp csrc/cpu/layer.cpp csrc/cpu/decoder.cpp csrc/cpu/dyrep.cpp
     csrc/cpu/moving.cpp)
   target_compile_definitions(${isa} PRIVATE METATGN_ISA=${isa})
   target_compile_options(${isa} PRIVATE -ffp-contract=fast -fopenmp-simd ${ARGN})

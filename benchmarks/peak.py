@@ -3,14 +3,13 @@
 import argparse
 import time
 import timeit
-from collections.abc import Iterator
 from pathlib import Path
 
 import streams
 import torch
 
 from metatgn import Config
-from metatgn.memory import Plan
+from metatgn.memory import Plan, Step
 from metatgn.models import build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
@@ -30,10 +29,9 @@ def multiply_adds(plan: Plan, config: Config, features: int) -> int:
 class Counting(Trainer):
     total = 0
 
-    def _plans(self, *arguments: object) -> Iterator[Plan]:
-        for plan in super()._plans(*arguments):
-            self.total += multiply_adds(plan, self.config, self.task.edge_encoder.width)
-            yield plan
+    def gradients(self, step: Step, padded: bool = False) -> tuple[torch.Tensor, ...]:
+        self.total += multiply_adds(step.plan, self.config, self.task.edge_encoder.width)
+        return super().gradients(step, padded)
 
 
 def main() -> None:

@@ -9,14 +9,14 @@ import torch
 from pyg_tgn import PyGTrainer
 
 from metatgn import Config
-from metatgn.evaluation import Exam, Scores
+from metatgn.evaluation import EvaluationPass, Scores
 from metatgn.task import Task
 from metatgn.training import Fit
 
 
 def peer(task: Task, lr: float, patience: int, epochs: int) -> tuple[float, int, float]:
     """Its best AP, against the negatives that metatgn faces, with that epoch and the time then."""
-    negatives = torch.from_numpy(Exam.of(task, "strict", "val").negatives[1]).long()
+    negatives = torch.from_numpy(EvaluationPass.of(task, "strict", "val").negatives[1]).long()
     torch.manual_seed(0)
     started, trainer, log = time.perf_counter(), PyGTrainer(task, 200, "cpu", lr), []
     for epoch in range(1, epochs + 1):

@@ -12,7 +12,7 @@ import torch
 from pyg_tgn import PyGTrainer
 
 from metatgn import Config, _core
-from metatgn.devices import choose_device
+from metatgn.machine.devices import choose_device
 from metatgn.memory import CELLS
 from metatgn.models import build_model
 from metatgn.task import Task

@@ -13,6 +13,7 @@ import typer
 from metatgn.errors import MetaTGNError
 
 from . import (
+    bench,
     classification,
     data,
     doctor,
@@ -20,7 +21,6 @@ from . import (
     inference,
     reports,
     reproduce,
-    studies,
     training,
     tuning,
 )
@@ -45,7 +45,7 @@ for command in (
     inference.recommend,
     inference.embed,
     inference.update,
-    studies.bench,
+    bench.bench,
     tuning.tune,
     reproduce.reproduce,
     reports.report,

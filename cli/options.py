@@ -1,22 +1,19 @@
-"""Arguments and flags that several commands share."""
+"""Arguments and flags that several commands share. Those of `Config` are made from its fields."""
 
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from metatgn.config import Augmentation, Config, Device, Preset, Protocol, Selection
+from metatgn.config import PRESETS, Augmentation, Config, Device, Preset
 
+Command = TypeVar("Command", bound=Callable[..., None])
 
-def setting(name: str, text: str, panel: str | None = None, *flags: str, **more: Any) -> Any:
-    """A flag for a field of `Config`. It is None unless given, and the help shows the default."""
-    default = getattr(Config, name)
-    default = getattr(Augmentation(), name, None) if default is None else default
-    shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
-    return typer.Option(
-        *flags, help=text, rich_help_panel=panel, show_default=default is not None and shown, **more
-    )
-
+ALL_OPTIONS = frozenset(declared.name for declared in fields(Config))
 
 DatasetArgument = Annotated[
     str | None,
@@ -24,55 +21,57 @@ DatasetArgument = Annotated[
 ]
 RunArgument = Annotated[str, typer.Argument(help="A run's folder, as `train` printed it.")]
 Out = Annotated[Path, typer.Option(help="The file to write: .csv or .parquet.")]
-
-Levels = Annotated[int | None, setting("levels", "Levels of memory.", "Tower")]
-Magnitudes = Annotated[
-    str | None, setting("magnitudes", "One for each level, from 0 to 1.", "Tower")
-]
-Strategies = Annotated[str | None, setting("strategies", "How events are augmented.", "Tower")]
-Seed = Annotated[int | None, setting("seed", "One seed gives one result.")]
-Dim = Annotated[int | None, setting("dim", "The width of states and embeddings.", "Model")]
-BatchSize = Annotated[int | None, setting("batch_size", "Predictions in a step.", "Schedule")]
-ProtocolOption = Annotated[
-    Protocol | None, setting("protocol", "published is for comparing with papers.", "Splits")
-]
-Threads = Annotated[int | None, setting("threads", "CPU threads. Default: one for each core.")]
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU if there is one.")]
-Model = Annotated[
-    str | None, setting("model", "tgn, dyrep, jodie, tgat, ctdne or edgebank.", "Model")
-]
-History = Annotated[
-    bool | None, setting("history", "Counts and ages of each pair. Default: on.", "Model")
-]
 PresetOption = Annotated[
     Preset | None, typer.Option(help="The paper's method and protocol. Flags override it.")
 ]
-Neighbors = Annotated[int | None, setting("neighbors", "Latest neighbours read.", "Model")]
-Augment = Annotated[
-    bool | None,
-    setting("augment", "MeTA in every epoch, or in none. Default: while it helps.", "Tower"),
-]
-Alternate = Annotated[
-    bool | None, setting("alternate", "MeTA only while it helps, even with tower flags.", "Tower")
-]
-ValFrom = Annotated[
-    str | None, setting("val_from", "When validation starts.", "Splits", metavar="TIME")
-]
-TestFrom = Annotated[
-    str | None, setting("test_from", "When testing starts, or none.", "Splits", metavar="TIME")
-]
-Epochs = Annotated[int | None, setting("epochs", "The most epochs.", "Schedule")]
-Patience = Annotated[
-    int | None, setting("patience", "Stop after this many epochs with no gain.", "Schedule")
-]
-Select = Annotated[
-    Selection | None, setting("select", "What the best epoch is best at.", "Schedule")
-]
-
 Jobs = Annotated[
     int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
 ]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")]
-TrialThreads = Annotated[
-    int | None, setting("threads", "For each trial. Default: its share of the cores.")
-]
+
+
+def with_options(
+    names: Collection[str], preset: Preset | None = None
+) -> Callable[[Command], Command]:
+    """Gives a command's `**options` a flag for each of these fields of `Config`.
+
+    A flag is None unless it is given. Its help shows the default, under `preset` if there is one.
+    """
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        flags = [_flag(declared, preset) for declared in fields(Config) if declared.name in names]
+        command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def _flag(declared: Field[Any], preset: Preset | None) -> inspect.Parameter:
+    described = typer.Option(
+        help=declared.metadata["text"],
+        rich_help_panel=declared.metadata["group"],
+        show_default=_shown_default(declared, preset) or False,
+    )
+    annotation = Annotated[_flag_type(declared.type) | None, described]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        declared.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _flag_type(kind: Any) -> Any:
+    """Lists and pairs come as text, which `Config` parses."""
+    if isinstance(kind, UnionType):
+        (kind,) = set(get_args(kind)) - {NoneType}
+    return kind if kind in (bool, int, float) or get_origin(kind) is Literal else str
+
+
+def _shown_default(declared: Field[Any], preset: Preset | None) -> str:
+    default = PRESETS.get(preset or "", {}).get(declared.name, declared.default)
+    if default is None:
+        default = getattr(Augmentation(), declared.name, declared.metadata["shown"])
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default)

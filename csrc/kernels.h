@@ -135,8 +135,8 @@ struct AttentionBackward : Attention {
 
 // A layer of attention, with all its matrices:
 //   queries    = scale * (query x the own state)
-//   summaries  = value x the attention's context, head by head
-//   embeddings = output x relu(merge x [summaries, the own state])
+//   attended   = value x the attention's context, head by head
+//   embeddings = output x relu(merge x [attended, the own state])
 template <class T>
 struct LayerWeights {
   Matrix<T> query;       // [units, dim]
@@ -153,8 +153,8 @@ struct Layer {
   float scale;
   Span<const int32_t> own_rows;  // [queries]
   // Forward writes these.
-  Matrix<float> queries, summaries;  // [queries, units]
-  Matrix<float> hidden;              // [queries, dim]
+  Matrix<float> queries, attended;  // [queries, units]
+  Matrix<float> hidden;             // [queries, dim]
 
   constexpr int64_t units() const { return queries.cols; }
 };
@@ -173,23 +173,24 @@ struct LayerBackward : Layer {
 };
 
 // The logit of a link from each prediction's first node to each of its others:
-//   summary = relu(history x the pair's history features)
-//   logit   = output x relu(source x one embedding + candidate x the other + summary x summary)
+//   history_hidden = relu(history x the pair's history features)
+//   logit = output x relu(source x one embedding + candidate x the other
+//                         + history_output x history_hidden)
 template <class T>
 struct DecoderWeights {
   Matrix<T> source, candidate;  // [dim, dim]
   Matrix<T> history;            // [units, history features]; both are 0 without those features
-  Matrix<T> summary;            // [dim, units]
+  Matrix<T> history_output;     // [dim, units]
   Matrix<T> output;             // [1, dim]
   Span<T> source_bias, history_bias, output_bias;
 };
 
 struct Decoder {
   DecoderWeights<const float> weights;
-  int64_t nodes;                   // of each prediction
-  Matrix<const float> embeddings;  // [predictions * nodes, dim]
-  Matrix<const float> history;     // [pairs, history features]
-  Matrix<float> summary, hidden;   // [pairs, units] and [pairs, dim]; forward writes them
+  int64_t nodes;                         // of each prediction
+  Matrix<const float> embeddings;        // [predictions * nodes, dim]
+  Matrix<const float> history;           // [pairs, history features]
+  Matrix<float> history_hidden, hidden;  // [pairs, units] and [pairs, dim]; forward writes them
 
   constexpr int64_t dim() const { return embeddings.cols; }
   constexpr int64_t predictions() const { return embeddings.rows / nodes; }
@@ -210,13 +211,13 @@ struct DecoderBackward : Decoder {
 
 // A tower whose message is the other end's state plus its attention over its neighbours, as in
 // DyRep. There is one query for each update, and a head has its share of the dim units.
-struct Summary {
+struct DyRep {
   Matrix<const float> query_weight;  // [dim, dim]
   Matrix<const float> key_weight;    // [dim, width]
   Matrix<const float> value_weight;  // [dim, width]
 };
 
-struct SummaryForward : Summary {
+struct DyRepForward : DyRep {
   TowerForward tower;
   AttentionForward attention;  // whose states are the tower's rows
   Span<const float> query_bias;
@@ -225,7 +226,7 @@ struct SummaryForward : Summary {
   Matrix<float> messages;  // out [updates, dim]
 };
 
-struct SummaryBackward : Summary {
+struct DyRepBackward : DyRep {
   TowerBackward tower;
   AttentionBackward attention;                                 // whose d_states are scratch
   Matrix<float> d_context;                                     // scratch: the attention's d_context
@@ -254,8 +255,8 @@ struct Backend {
   void (*layer_backward)(const LayerBackward&, Launch) = nullptr;
   void (*decoder_forward)(const DecoderForward&, Launch) = nullptr;
   void (*decoder_backward)(const DecoderBackward&, Launch) = nullptr;
-  void (*summary_forward)(const SummaryForward&, Launch) = nullptr;
-  void (*summary_backward)(const SummaryBackward&, Launch) = nullptr;
+  void (*dyrep_forward)(const DyRepForward&, Launch) = nullptr;
+  void (*dyrep_backward)(const DyRepBackward&, Launch) = nullptr;
 };
 
 }  // namespace metatgn

@@ -5,37 +5,13 @@ guide. Names are imported on first use, so that importing the package does not i
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from metatgn.augmentation.export import augment as augment
-    from metatgn.config import Augmentation as Augmentation
-    from metatgn.config import Config as Config
-    from metatgn.data import Dataset as Dataset
-    from metatgn.data import datasets as datasets
-    from metatgn.data import load as load
-    from metatgn.data import prepare as prepare
-    from metatgn.diagnosis import doctor as doctor
-    from metatgn.errors import MetaTGNError as MetaTGNError
-    from metatgn.reporting.pages import report as report
-    from metatgn.runs import Run as Run
-    from metatgn.runs import Stream as Stream
-    from metatgn.runs import classify as classify
-    from metatgn.runs import embed as embed
-    from metatgn.runs import evaluate as evaluate
-    from metatgn.runs import recommend as recommend
-    from metatgn.runs import score as score
-    from metatgn.runs import train as train
-    from metatgn.runs import update as update
-    from metatgn.studies.reproduction import reproduce as reproduce
-    from metatgn.studies.throughput import bench as bench
-    from metatgn.studies.tuning import tune as tune
+from typing import Any
 
 _EXPORTS = {
     "augmentation.export": ["augment"],
     "config": ["Augmentation", "Config"],
     "data": ["Dataset", "datasets", "load", "prepare"],
-    "diagnosis": ["doctor"],
+    "machine.diagnosis": ["doctor"],
     "errors": ["MetaTGNError"],
     "reporting.pages": ["report"],
     "runs": [
@@ -49,7 +25,7 @@ _EXPORTS = {
         "train",
         "update",
     ],
-    "studies.reproduction": ["reproduce"],
+    "reporting.reproduction": ["reproduce"],
     "studies.throughput": ["bench"],
     "studies.tuning": ["tune"],
 }

@@ -1,7 +1,10 @@
-"""The configuration of a run. The command line, the API and saved runs all use this one."""
+"""The options of a run, each declared once. The command line's flags are made from them."""
 
+import json
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
@@ -31,18 +34,17 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 HARD_NEGATIVES = 0.3
 MAX_LEVELS = 16
-_RANGES = {
-    "levels": (1, MAX_LEVELS),
-    "period": (0, 10**9),
-    "epochs": (1, 10**6),
-    "patience": (1, 10**6),
-    "batch_size": (1, 10**6),
-    "dim": (1, 8192),
-    "heads": (1, 64),
-    "neighbors": (1, 256),
-    "seed": (0, 2**32 - 1),
-    "threads": (1, 256),
-}
+
+
+def option(
+    default: Any, group: str, text: str, *, within: tuple[int, int] | None = None, shown: str = ""
+) -> Any:
+    """A field of `Config`, with its group and text in --help.
+
+    `within` bounds a whole number. `shown` describes a default that is decided later.
+    """
+    described = {"group": group, "text": text, "within": within, "shown": shown}
+    return field(default=default, metadata=described)
 
 
 def flag(name: str) -> str:
@@ -56,6 +58,8 @@ def command_line(options: dict[str, Any]) -> list[str]:
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
+        elif isinstance(value, dict):
+            words += [flag(name), ",".join(f"{key}={item}" for key, item in value.items())]
         elif value is not None:
             items = value if isinstance(value, tuple | list) else [value]
             words += [flag(name), ",".join(map(str, items))]
@@ -95,83 +99,74 @@ PLAIN = Augmentation(magnitudes=(0.0,), period=0, strategies=())
 
 @dataclass(frozen=True)
 class Config:
-    """Everything that decides what a run learns. docs/training.md explains each option."""
+    """Everything that decides what a run learns. docs/method.md explains the options.
 
-    model: str = "tgn"
-    cell: str | None = None
-    dim: int = 100
-    heads: int = 2
-    neighbors: int = 10
-    dropout: float = 0.1
-    updates: Updates = "exact"
+    A None is decided by the model's `Backbone.resolve`, or is the default of `Augmentation`.
+    """
 
-    # None turns these on for a model that can use them, and leaves the rest to `Augmentation`.
-    history: bool | None = None
-    augment: bool | None = None
-    levels: int | None = None
-    magnitudes: tuple[float, ...] | None = None
-    period: int | None = None
-    strategies: tuple[str, ...] | None = None
-    cross_level: bool | None = None
-    alternate: bool | None = None
-    """Whether validation says which epochs are augmented. None is yes, but for a given tower."""
+    model: str = option("tgn", "Model", "tgn, dyrep, jodie, tgat, ctdne, edgebank or a plug-in.")
+    model_options: dict[str, Any] | None = option(
+        None, "Model", "A plug-in model's own options, as in a=1,b=2."
+    )
+    cell: str | None = option(None, "Model", "gru, rnn or a plug-in.", shown="the model's")
+    dim: int = option(100, "Model", "The width of states and embeddings.", within=(1, 8192))
+    heads: int = option(2, "Model", "Attention heads.", within=(1, 64))
+    neighbors: int = option(10, "Model", "Latest neighbours read.", within=(1, 256))
+    dropout: float = option(0.1, "Model", "On attention weights.")
+    updates: Updates = option("exact", "Model", "batched is the published TGN's rule.")
+    history: bool | None = option(None, "Model", "Counts and ages of each pair.", shown="on")
 
-    protocol: Protocol = "strict"
-    val_from: str | None = None
-    test_from: str | None = None
+    augment: bool | None = option(
+        None, "Tower", "MeTA in every epoch, or in none.", shown="while it helps"
+    )
+    levels: int | None = option(None, "Tower", "Levels of memory.", within=(1, MAX_LEVELS))
+    magnitudes: tuple[float, ...] | None = option(None, "Tower", "One for each level, from 0 to 1.")
+    period: int | None = option(
+        None, "Tower", "Predictions between a node's transitions; 0: none.", within=(0, 10**9)
+    )
+    strategies: tuple[str, ...] | None = option(None, "Tower", "How events are augmented.")
+    cross_level: bool | None = option(None, "Tower", "Read the other end from the level above.")
+    alternate: bool | None = option(
+        None, "Tower", "MeTA only while it helps.", shown="unless a tower flag is given"
+    )
 
-    epochs: int = 40
-    patience: int = 8
-    batch_size: int = 200
-    lr: float = 2e-3
-    average: bool = True
-    hard_negatives: float | None = None
-    """None is `HARD_NEGATIVES` for a model that reads history features, and otherwise 0."""
-    select: Selection = "ap"
-    seed: int = 0
-    device: Device = "auto"
-    threads: int | None = None
+    protocol: Protocol = option("strict", "Splits", "published is for comparing with papers.")
+    val_from: str | None = option(None, "Splits", "The time at which validation starts.")
+    test_from: str | None = option(None, "Splits", "The time at which testing starts, or none.")
+
+    objective: str = option("bce", "Objective", "bce or a plug-in.")
+    negatives_per_event: int = option(1, "Objective", "In training.", within=(1, 1024))
+    hard_negatives: float | None = option(
+        None,
+        "Objective",
+        "The share of them from the source's past.",
+        shown=f"{HARD_NEGATIVES} with history features, else 0",
+    )
+
+    epochs: int = option(40, "Schedule", "The most epochs.", within=(1, 10**6))
+    patience: int = option(8, "Schedule", "Stop after so many with no gain.", within=(1, 10**6))
+    batch_size: int = option(200, "Schedule", "Predictions in a step.", within=(1, 10**6))
+    lr: float = option(2e-3, "Schedule", "Adam's learning rate.")
+    average: bool = option(True, "Schedule", "Keep a moving average of the weights.")
+    select: Selection = option("ap", "Schedule", "The validation metric that chooses the epoch.")
+    seed: int = option(0, "Schedule", "One seed gives one result.", within=(0, 2**32 - 1))
+
+    device: Device = option("auto", "Machine", "auto takes a GPU if there is one.")
+    threads: int | None = option(
+        None, "Machine", "CPU threads.", within=(1, 256), shown="its share of the cores"
+    )
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            self._settle(field.name, field.type, getattr(self, field.name))
+        for declared in fields(self):
+            value = _checked(declared, getattr(self, declared.name))
+            object.__setattr__(self, declared.name, value)
         if not (math.isfinite(self.lr) and self.lr > 0):
             raise InputError(f"--lr must be above 0, not {self.lr}.")
         for name in "dropout", "hard_negatives":
-            if not 0 <= (share := getattr(self, name) or 0) < 1:
+            share = getattr(self, name) or 0
+            if not 0 <= share < 1:
                 raise InputError(f"{flag(name)} must be at least 0 and below 1, not {share}.")
-        _ = self.augmentation
-
-    def _settle(self, name: str, kind: Any, value: Any) -> None:
-        """Check one option, and give it the form in which it is stored and compared."""
-        if get_origin(kind) is Literal and value not in get_args(kind):
-            raise InputError(f"{flag(name)} is one of {', '.join(get_args(kind))}, not {value!r}.")
-        if value is None:
-            return
-        if name in _RANGES:
-            low, high = _RANGES[name]
-            if not hasattr(value, "__index__") or not low <= value <= high:
-                raise InputError(
-                    f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}."
-                )
-            value = int(value)
-        elif name in ("magnitudes", "strategies"):
-            items = value.replace(",", " ").split() if isinstance(value, str) else value
-            try:
-                value = tuple(map(float if name == "magnitudes" else str, items))
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{flag(name)} takes a list such as 0.1,0.8, not {value!r}."
-                ) from None
-        elif name in ("val_from", "test_from"):
-            value = str(value)
-        elif kind in (bool, bool | None):
-            if value not in (True, False):
-                raise InputError(f"{flag(name)} is True or False, not {value!r}.")
-            value = bool(value)
-        elif kind in (float, float | None) and isinstance(value, Real):
-            value = float(value)
-        object.__setattr__(self, name, value)
+        _ = self.augmentation  # Building it checks the tower's options.
 
     @property
     def alternates(self) -> bool:
@@ -182,9 +177,8 @@ class Config:
     @property
     def augmentation(self) -> Augmentation:
         """The tower that these options describe."""
-        given = {
-            name: value for name in TOWER_OPTIONS if (value := getattr(self, name)) is not None
-        }
+        tower = {name: getattr(self, name) for name in TOWER_OPTIONS}
+        given = {name: value for name, value in tower.items() if value is not None}
         if self.augment is False:
             if given:
                 raise InputError(
@@ -208,9 +202,61 @@ class Config:
         return cls(**chosen_options(preset, **options))
 
 
+def _checked(declared: Field[Any], value: Any) -> Any:
+    """One option, in the form in which it is stored and compared."""
+    name, kind = declared.name, declared.type
+
+    def refuse(wanted: str) -> InputError:
+        return InputError(f"{flag(name)} {wanted}, not {value!r}.")
+
+    if get_origin(kind) is Literal and value not in get_args(kind):
+        raise refuse(f"is one of {', '.join(get_args(kind))}")
+    if value is None:
+        return None
+    if declared.metadata["within"]:
+        low, high = declared.metadata["within"]
+        if not hasattr(value, "__index__") or not low <= value <= high:
+            raise refuse(f"must be a whole number from {low} to {high:,}")
+        return int(value)
+    if name in ("magnitudes", "strategies"):
+        items = value.replace(",", " ").split() if isinstance(value, str) else value
+        try:
+            return tuple(map(float if name == "magnitudes" else str, items))
+        except (TypeError, ValueError):
+            raise refuse("takes a list such as 0.1,0.8") from None
+    if name == "model_options":
+        try:
+            return _parse_pairs(value) if isinstance(value, str) else _plain_values(value)
+        except (AttributeError, ValueError):
+            raise refuse("takes names with values, such as a=1,b=2") from None
+    if kind in (bool, bool | None):
+        if value not in (True, False):
+            raise refuse("is True or False")
+        return bool(value)
+    if kind in (float, float | None) and isinstance(value, Real):
+        return float(value)
+    return str(value) if name in ("val_from", "test_from") else value
+
+
+def _parse_pairs(text: str) -> dict[str, Any]:
+    """Names and values from a=1,b=true,c=word."""
+    pairs: dict[str, Any] = {}
+    for pair in text.split(","):
+        name, value = (part.strip() for part in pair.split("=", 1))
+        pairs[name] = value
+        with suppress(ValueError):
+            pairs[name] = json.loads(value.lower())
+    return pairs
+
+
+def _plain_values(pairs: Mapping[str, Any]) -> dict[str, Any]:
+    """NumPy's numbers as Python's, which a manifest can hold."""
+    return {name: v.item() if hasattr(v, "item") else v for name, v in pairs.items()}
+
+
 def chosen_options(preset: Preset | None = None, **options: Any) -> dict[str, Any]:
     """The options that are not left to their defaults: those given, over the preset's."""
-    names = [field.name for field in fields(Config)]
+    names = [declared.name for declared in fields(Config)]
     for name in options.keys() - names:
         raise InputError(f"There is no option {name!r}. The options are {', '.join(names)}.")
     if preset is not None and preset not in PRESETS:

@@ -59,4 +59,6 @@ class Feed:
         first = 0
         while first < len(self):
             last = self.release[min(first + BLOCK, len(self)) - 1]
-            yield slice(first, first := int(np.searchsorted(self.release, last, "right")))
+            end = int(np.searchsorted(self.release, last, "right"))
+            yield slice(first, end)
+            first = end

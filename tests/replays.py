@@ -10,7 +10,9 @@ from torch.testing import assert_close
 
 from metatgn.augmentation import augmented_feed
 from metatgn.config import Augmentation
-from metatgn.memory import EventFeatures, Replay, Tower, ops, reference
+from metatgn.memory import EventFeatures, Replay, Tower, reference
+from metatgn.memory.attention import Attention, Neighborhood
+from metatgn.memory.recurrence import Recurrence, cell_weights
 
 TOLERANCE = {"rtol": 2e-4, "atol": 2e-5, "check_device": False}
 
@@ -48,31 +50,41 @@ def check_tower(batch=16, **options):
     assert_close(gradients(states, replay.tower), gradients(expected, tower), **TOLERANCE)
 
 
-def attention_inputs(step, frequencies, heads=2, dropout=0.0):
-    plan, rows = step.plan, step.rows.detach().requires_grad_()
-    width = rows.shape[1] + step.features.shape[1] + len(frequencies)
-    query = torch.randn(heads, len(plan.neighbor_rows), width).to(rows).requires_grad_()
-    factors = nn.functional.dropout(torch.ones(heads, *plan.neighbor_rows.shape), dropout).to(rows)
-    neighbors = plan.neighbor_rows, plan.neighbor_events, plan.neighbor_ages
-    readers = plan.neighbor_reader_offsets, plan.neighbor_reader_positions
-    return (
-        query,
-        rows,
-        step.features,
-        frequencies,
-        *neighbors,
-        factors[: heads * bool(dropout)],
-        *readers,
-        0,
+def neighborhood(step, frequencies, constant_rows=0):
+    plan = step.plan
+    return Neighborhood(
+        plan.query_rows.flatten(), plan.neighbors, step.features, frequencies, constant_rows
     )
 
 
-def kernel_inputs(monkeypatch, device="cpu"):
-    """Each operation, with inputs for it."""
-    replay, data, _, nodes, _ = start(batch=30, device=device)
-    calls, tower = [], ops.tower
-    with monkeypatch.context() as patch:
-        patch.setattr(ops, "tower", lambda *inputs: calls.append(inputs) or tower(*inputs))
-        *_, step = replay.steps(nodes, data.time, 30)
-    attention = attention_inputs(step, replay.tower.frequencies, dropout=0.2)
-    return [(ops.tower, calls[-1]), (ops.attention, attention)]
+def attention_inputs(step, frequencies, heads=2, dropout=0.0):
+    """A random query, the step's rows as a leaf, and a dropout mask, which may be empty."""
+    lists, rows = step.plan.neighbors, step.rows.detach().requires_grad_()
+    width = rows.shape[1] + step.features.shape[1] + len(frequencies)
+    query = torch.randn(heads, len(lists.rows), width).to(rows).requires_grad_()
+    mask = nn.functional.dropout(torch.ones(heads, *lists.rows.shape), dropout).to(rows)
+    return query, rows, mask if dropout else mask[:0]
+
+
+def kernel_calls():
+    """The tower and the attention, each as a function with valid tensors to call it on, by name."""
+    replay, data, _, nodes, _ = start(batch=30)
+    *_, step = replay.steps(nodes, data.time, 30)
+    plan, frequencies = step.plan, replay.tower.frequencies
+    constants = {"features": step.features, "frequencies": frequencies}
+    weights = cell_weights(replay.tower.cell)
+    members = "loads", "update_inputs", "update_event", "gaps", "order", "waves", "live_waves"
+    members += "update_reader_offsets", "update_reader_positions"
+
+    def tower(table, features, frequencies, **tensors):
+        changed = plan._replace(**{name: tensors.pop(name) for name in members})
+        return Recurrence(table, features, frequencies, changed)(**tensors)
+
+    def attention(query, states, mask, features, frequencies, **lists):
+        around = Neighborhood(None, type(plan.neighbors)(**lists), features, frequencies, 0)
+        return Attention(around, mask)(query=query, states=states)
+
+    of_tower = {"table": replay.table} | weights | {name: getattr(plan, name) for name in members}
+    query, states, mask = attention_inputs(step, frequencies, dropout=0.2)
+    of_attention = {"query": query, "states": states, "mask": mask} | plan.neighbors._asdict()
+    return [(tower, constants | of_tower), (attention, constants | of_attention)]

@@ -5,8 +5,9 @@ import json
 import pytest
 import torch
 
-from metatgn import _core, devices, kernel_check
+from metatgn import _core
 from metatgn.errors import InputError
+from metatgn.machine import devices, kernel_check
 from metatgn.memory import Tower, ops
 
 CPU = torch.device("cpu")
@@ -122,8 +123,8 @@ def test_a_gpu_is_checked_until_it_passes_and_never_used_before(monkeypatch):
         ("layer_forward", "embeddings", "attention"),
         ("layer_backward", "d_states", "attention"),
         ("decoder_backward", "d_embeddings", "decoder"),
-        ("summary_forward", "rows", "DyRep tower"),
-        ("summary_backward", "d_key_weight", "DyRep tower"),
+        ("dyrep_forward", "rows", "DyRep tower"),
+        ("dyrep_backward", "d_key_weight", "DyRep tower"),
         ("attention_forward", "context", "attention context"),
         ("attention_backward", "d_query", "attention context"),
         ("decoder_forward", "logits", "decoder"),

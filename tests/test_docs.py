@@ -7,19 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from manual import ROOT, blocks
 from streams import SMALL, communities, flags, frame
 
 import metatgn
-
-ROOT = Path(__file__).parents[1]
 
 
 def follow(page, cli):
     """Runs the page's commands and Python in order. Returns the Python's variables."""
     variables = {}
-    for language, code in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S
-    ):
+    for language, code in blocks(page):
         if language == "python":
             exec(code, variables)
         for line in code.splitlines() if language == "sh" else []:
@@ -53,6 +50,17 @@ def test_the_python_guide_trains_a_tower_inside_a_users_own_model(cli):
     assert len(variables["suggestions"]) == 5
     assert np.mean(variables["losses"][-10:]) < np.log(2) - 0.1
     assert variables["own"].model.backend == "reference"
+
+
+def test_the_guide_to_extending_trains_its_parts_and_logs_to_tensorboard(cli):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    variables = follow("extending.md", cli)
+    for run in variables["ranked"], variables["own"]:
+        assert run.test["ap"] > run.results["baselines"]["popularity"]["test"]["ap"]
+    logged = EventAccumulator("logs").Reload().Scalars("val_ap")
+    expected = {entry["epoch"]: entry["val_ap"] for entry in variables["logged"].epochs}
+    assert {event.step: event.value for event in logged} == pytest.approx(expected)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -9,9 +9,9 @@ from streams import SMALL, communities, fitted, uniform
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import Exam, evaluate_model
-from metatgn.split import Split
+from metatgn.evaluation import EvaluationPass, evaluate_model
 from metatgn.task import Task
+from metatgn.task.split import Split
 
 VARIANTS = [
     {},
@@ -103,7 +103,7 @@ def test_the_published_protocol_hides_a_tenth_of_the_nodes_and_makes_its_own_ind
     involved = np.isin(data.src, hidden) | np.isin(data.dst, hidden)
     assert np.array_equal(task.training, np.flatnonzero(~involved[: task.split.train_end]))
 
-    own = Exam.of(task, "published", "test").inductive_pass()
+    own = EvaluationPass.of(task, "published", "test").inductive_pass()
     assert np.array_equal(
         own.events, task.split.val_end + np.flatnonzero(involved[task.split.val_end :])
     )

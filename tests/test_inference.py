@@ -12,8 +12,8 @@ import metatgn
 from metatgn import Stream
 from metatgn.data.event_log import Intake
 from metatgn.errors import InputError, StorageError
-from metatgn.evaluation.scorers import QUERIES
 from metatgn.memory import Replay
+from metatgn.scoring.timeline import QUERIES
 
 EVENTS = frame(communities(2000))
 EVENTS.loc[1500::50, "src"] += 100  # nodes that training never met
@@ -80,13 +80,18 @@ def test_a_stream_answers_queries_in_any_order_of_time(run):
 
 def test_a_query_at_the_present_or_at_the_last_time_replays_no_history(run, monkeypatch):
     metatgn.update(run, A)
-    updates, execute = [], Replay.execute
-    monkeypatch.setattr(
-        Replay, "execute", lambda r, p: updates.append(len(p.gaps)) or execute(r, p)
-    )
+    fed, feed = [], Replay.feed
+
+    def count(replay, events, *only):
+        fed.append(len(events) if "memory" in only else 0)
+        feed(replay, events, *only)
+
+    monkeypatch.setattr(Replay, "feed", count)
     metatgn.recommend(run)
     metatgn.score(run, A[-1:])
-    assert updates and sum(updates) < 200
+    assert 0 < sum(fed) < 2 * SMALL["batch_size"]
+    metatgn.score(run, A[:1])
+    assert sum(fed) > 1000
 
 
 def test_top_k_is_the_sorted_score_of_all_items_even_above_the_catalogues_size(run):
@@ -311,7 +316,7 @@ def test_a_long_list_of_candidates_is_scored_in_bounded_steps(original, monkeypa
     monkeypatch.setattr(
         Replay, "execute", lambda r, p: sizes.append(p.query_rows.numel()) or execute(r, p)
     )
-    scorer = Stream.open(original).timeline.scorer(np.array([END]))
+    scorer = Stream.open(original).timeline.scores
     candidates = np.tile(np.arange(90), (2, 60))
     scores = scorer(np.array([3, 4]), candidates, np.array([END, END]))
     assert_allclose(scores, np.tile(scores[:, :90], 60), atol=1e-6)

@@ -111,6 +111,22 @@ def test_ids_that_pandas_wrote_as_floats_are_the_same_nodes_events_and_categorie
     assert events.schema.features[1].categories == ("7",)
 
 
+@pytest.mark.parametrize("spelling", ["{},0", "{}.00"])
+def test_a_column_of_whole_numbers_with_decimals_holds_the_same_ids(target, spelling):
+    target.start(id="key")
+    nodes, again = len(target.events.nodes), EVENTS[490:]
+    target.take(
+        again.assign(user=again.user.map(spelling.format), key=again.key.map(spelling.format))
+    )
+    assert (len(target.events), len(target.events.nodes)) == (600, nodes)
+
+
+def test_late_rows_that_overlap_skip_could_not_match_are_mentioned(target):
+    target.start()
+    rounded = EVENTS[480:].assign(amount=EVENTS.amount + 0.001)
+    assert "repeat no known event" in str(target.take(rounded, "--overlap", "skip")["notes"])
+
+
 def test_times_in_another_unit_are_refused_unless_allowed(target):
     target.start()
     assert "--allow-jump" in target.refuse(NEW.assign(time=NEW.time * 1000))
@@ -163,6 +179,7 @@ def test_calls_from_several_threads_take_turns(stream):
         (lambda table: list(table.itertuples()), 3),
         (lambda table: [row for _, row in table.iterrows()], 3),
         (lambda table: table[["user", "item", "time"]].values.tolist(), 3),
+        (lambda table: tuple(table[["user", "item", "time"]].values[0]), 1),
         (lambda table: [], 0),
     ],
 )

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import metatgn
 from metatgn.augmentation import augmented_feed
+from metatgn.data import Dataset
 from metatgn.evaluation import evaluate_model
 
 DATA = communities(1000)
@@ -51,6 +52,24 @@ def test_training_block_by_block_sees_no_future(shrink):
     assert evaluate_model(fit.model, fit.task).test["auc"] == pytest.approx(0.5, abs=0.04)
 
 
+def test_training_block_by_block_learns_what_one_block_does(shrink):
+    """With no augmentation, and blocks of whole batches, the steps are the very same."""
+    data = Dataset.from_arrays(DATA.src, DATA.dst, np.arange(len(DATA)), DATA.features)
+    options = {"epochs": 4, "lr": 0.01, "augment": False, "hard_negatives": 0}
+    whole = fitted(data, **options)
+    shrink(200)
+    blocks = fitted(data, **options)
+    assert len([*blocks.task.feed(blocks.task.training).blocks()]) == 4
+    assert_close(blocks.model.state_dict(), whole.model.state_dict())
+    assert blocks.log[-1]["loss"] < blocks.log[0]["loss"] - 0.05
+
+
+def test_default_training_block_by_block_finds_planted_communities(shrink):
+    shrink(300)
+    fit = fitted(communities(), dim=32, epochs=6, lr=0.003)
+    assert evaluate_model(fit.model, fit.task).test["auc"] > 0.7
+
+
 def test_augment_writes_what_each_block_is_fed(shrink):
     shrink(100)
     written = metatgn.augment(DATA)
@@ -63,7 +82,7 @@ def test_augment_writes_what_each_block_is_fed(shrink):
 
 def test_features_too_large_for_memory_are_mapped_and_train_the_same_weights(monkeypatch):
     held = fitted(communities(600))
-    monkeypatch.setattr("metatgn.task.IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("metatgn.task.task.IN_MEMORY_BYTES", 0)
     mapped = fitted(communities(600))
     assert [isinstance(fit.task.features, np.memmap) for fit in (held, mapped)] == [False, True]
     assert_close(mapped.model.state_dict(), held.model.state_dict(), rtol=0, atol=0)

@@ -50,7 +50,7 @@ def test_every_model_trains_evaluates_and_recommends_from_the_command_line(cli, 
     ],
     ids=" ".join,
 )
-def test_a_flag_that_the_model_cannot_obey_is_refused(cli, arguments):
+def test_a_flag_that_the_model_does_not_support_is_refused(cli, arguments):
     assert f"{arguments[1]} does not apply" in cli.error("train", "demo", "--model", *arguments)
 
 

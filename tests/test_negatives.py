@@ -5,8 +5,8 @@ from streams import awkward, uniform
 
 from metatgn.data import Dataset
 from metatgn.evaluation import metrics
-from metatgn.evaluation.negatives import NONE, Destinations, earlier_pairs
-from metatgn.evaluation.scorers import EdgeBank, Popularity
+from metatgn.evaluation.baselines import EdgeBank, Popularity
+from metatgn.task.negatives import NONE, Destinations, earlier_pairs
 
 
 def destinations(data, events=None, avoid=True):

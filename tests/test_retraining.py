@@ -50,6 +50,16 @@ def test_events_that_came_by_update_are_kept_once_each(cli, start, appended):
     assert metatgn.update(result["run"], added).duplicates == 200
 
 
+def test_kept_events_follow_a_change_of_features_and_say_which_they_lack():
+    events = EVENTS.assign(coupon=EVENTS.index % 3, extra=1.0)
+    metatgn.prepare(events[:600], "shop", features=FEATURES, categorical="coupon", force=True)
+    metatgn.update(metatgn.train("shop", out="run", **SMALL), events[600:])
+    metatgn.prepare(events[:600], "shop", features="coupon,extra", force=True)
+    run = metatgn.train("shop", out="run", force=True, **SMALL)
+    assert run.notes[1] == "Those events have no value for extra."
+    assert metatgn.Stream.open(run).events.later.features[:, 0].tolist() == [*events.coupon[600:]]
+
+
 def test_labels_that_came_by_update_are_kept(cli):
     metatgn.prepare(KNOWN.assign(label=np.nan), "shop", features=FEATURES, force=True)
     assert metatgn.update(metatgn.train("shop", out="run", **SMALL), KNOWN).labels == 600

@@ -14,11 +14,11 @@ import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
 from metatgn.evaluation import evaluate_model
-from metatgn.evaluation.negatives import NONE
 from metatgn.models import MODELS
-from metatgn.optimizer import Adam
-from metatgn.training.examples import RECENT, ExampleSource
-from metatgn.training.fitting import is_augmented
+from metatgn.task.negatives import NONE
+from metatgn.training.fitting import Fit, is_augmented
+from metatgn.training.optimizer import Adam
+from metatgn.training.sampling import RECENT, NegativeSampler
 
 DATA = communities(1000)
 
@@ -40,34 +40,43 @@ def test_adam_is_torchs_and_lends_out_its_average():
 
 def source(data, **options):
     config = Config(hard_negatives=0.5, **options)
-    return ExampleSource(data, np.arange(len(data)), np.unique(data.dst), config)
+    return NegativeSampler(data, np.arange(len(data)), np.unique(data.dst), config)
 
 
-def test_negatives_are_drawn_as_often_as_their_excess_says():
+@pytest.mark.parametrize("count", [1, 3])
+def test_negatives_are_drawn_as_often_as_their_odds_say(count):
     data = awkward(40, nodes=5)
-    draws = [*map(source(data, protocol="published").draw, range(1500))]
-    drawn, excess = np.stack([d.nodes[:, 2] for d in draws]), np.stack([d.excess for d in draws])
+    draws = [*map(source(data, protocol="published", negatives_per_event=count).draw, range(1500))]
+    drawn = np.stack([sample.candidates[:, -1] for sample in draws])
+    odds = np.stack([sample.odds[:, [0, -1]] for sample in draws])
     for event in range(40):
         past = data.dst[(data.src == data.src[event]) & (data.time < data.time[event])][-RECENT:]
         chance = 0.1 + 0.5 * np.bincount(past, minlength=5) / len(past) if len(past) else [0.2] * 5
         assert_allclose(np.bincount(drawn[:, event]) / 1500, chance, atol=0.05)
         pairs = np.column_stack([np.full(1500, data.dst[event]), drawn[:, event]])
-        assert_allclose(np.exp(excess[:, event]) / 5, np.take(chance, pairs))
+        assert_allclose(odds[:, event] / 5, np.take(chance, pairs))
 
 
 def test_under_the_strict_protocol_no_hard_negative_is_a_true_event():
     data = awkward(300)
-    negatives = source(data).draw(1).nodes[:, 2]
+    negatives = source(data).draw(1).candidates[:, 1]
     true = set(zip(data.src, data.dst, data.time, strict=True))
     assert not true & set(zip(data.src, negatives, data.time, strict=True))
     assert 0 < np.mean(negatives == NONE) < 0.4
 
 
-def test_hard_negatives_leave_the_probabilities_calibrated():
+@pytest.mark.parametrize("count", [1, 5])
+def test_hard_negatives_leave_the_probabilities_calibrated(count):
     rng, time = np.random.default_rng(0), np.arange(6000)
     src = rng.integers(0, 40, 6000)
     dst = 40 + np.where(rng.random(6000) < 0.7, src + rng.integers(0, 3, 6000), time % 43)
-    fit = fitted(Dataset.from_arrays(src, dst, time), epochs=4, lr=0.01, hard_negatives=0.8)
+    fit = fitted(
+        Dataset.from_arrays(src, dst, time),
+        epochs=4,
+        lr=0.01,
+        hard_negatives=0.8,
+        negatives_per_event=count,
+    )
     scores = evaluate_model(fit.model, fit.task).scores["model"]
     both, true = np.concatenate([scores.positive, scores.negative]), 2 * len(scores.positive)
     for side in both > 0.5, both <= 0.5:
@@ -89,7 +98,7 @@ def test_hard_negatives_leave_the_probabilities_calibrated():
     ids=str,
 )
 def test_a_run_changes_sides_when_validation_stalls_unless_its_tower_was_given(options, expected):
-    config = MODELS["tgn"].settle(Config.of(patience=4, **options))
+    config = MODELS["tgn"].resolve(Config.of(patience=4, **options))
     log = []
     for waited in 0, 0, 0, 1, 2, 3, 0, 1, 2, 3:
         log.append({"augmented": is_augmented(config, log, waited)})
@@ -111,15 +120,29 @@ def test_a_run_that_changes_sides_logs_them_and_resumes_to_the_same_weights(tmp_
     assert [entry["loss"] for entry in resumed.epochs] == [entry["loss"] for entry in whole.epochs]
 
 
-def test_select_mrr_keeps_the_epoch_that_ranks_best():
-    run = metatgn.train(DATA, **SMALL | {"epochs": 6, "lr": 0.03}, select="mrr")
-    mrr = [entry["val_mrr"] for entry in run.epochs]
-    assert run.best_epoch == 1 + np.argmax(mrr)
-    assert metatgn.evaluate(run.path, split="val", candidates=200).test["mrr"] == max(mrr)
+def test_select_mrr_keeps_the_epoch_that_ranks_best_where_ap_would_keep_another(monkeypatch):
+    """The figures are planted, so that the two metrics disagree whatever the model learns."""
+    planted = {"val_ap": [0.9, 0.6, 0.7, 0.5], "val_mrr": [0.1, 0.2, 0.4, 0.3]}
+
+    def validate(fit, progress):
+        return {name: values[len(fit.log)] for name, values in planted.items()}
+
+    monkeypatch.setattr(Fit, "_validate", validate)
+    for select, best in ("ap", 1), ("mrr", 3):
+        run = metatgn.train(DATA, **SMALL | {"epochs": 4}, select=select)
+        stopped_there = metatgn.train(DATA, **SMALL | {"epochs": best}, select=select)
+        assert run.best_epoch == best
+        assert_close(run.model.state_dict(), stopped_there.model.state_dict(), rtol=0, atol=0)
+
+
+def test_the_mrr_that_selects_is_the_one_that_evaluate_gives():
+    run = metatgn.train(DATA, **SMALL | {"epochs": 3, "lr": 0.03}, select="mrr")
+    best = max(entry["val_mrr"] for entry in run.epochs)
+    assert metatgn.evaluate(run.path, split="val", candidates=200).test["mrr"] == best
 
 
 def test_the_paper_preset_has_no_hard_negatives_even_with_history():
-    assert MODELS["tgn"].settle(Config.of("paper", history=True)).hard_negatives == 0
+    assert MODELS["tgn"].resolve(Config.of("paper", history=True)).hard_negatives == 0
 
 
 def test_a_finished_fit_frees_its_task_without_the_garbage_collector():

@@ -34,5 +34,5 @@ while threads() > calm:
     not Path("/proc/self/schedstat").exists(),
     reason="only Linux says how long a thread has queued",
 )
-def test_the_brake_goes_on_while_threads_queue_changes_no_result_and_comes_off():
+def test_spinning_backs_off_while_threads_queue_and_no_result_changes():
     assert subprocess.run([sys.executable, "-c", CROWDED], timeout=120).returncode == 0

@@ -10,10 +10,10 @@ import metatgn
 from metatgn.config import Config
 from metatgn.memory import CELLS
 from metatgn.models import Model, build_model
-from metatgn.optimizer import Adam
 from metatgn.studies.refeed import refeed
 from metatgn.task import Task
 from metatgn.training import Trainer, trainer
+from metatgn.training.optimizer import Adam
 
 DATA = communities(300)
 

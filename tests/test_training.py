@@ -10,8 +10,8 @@ from streams import SMALL, communities, fitted, flags, frame
 import metatgn
 from metatgn.config import Config, flag
 from metatgn.data import Dataset
-from metatgn.devices import choose_device
 from metatgn.evaluation import evaluate_model
+from metatgn.machine.devices import choose_device
 from metatgn.memory import EventFeatures
 from metatgn.models import build_model
 from metatgn.task import Task
@@ -51,8 +51,8 @@ def test_magnitudes_of_zero_give_the_plain_backbone(updates, model):
         trainer, features = Trainer(model, task), EventFeatures(task.features)
         replay = model.replay(task.clock, len(DATA.nodes), features, config.augmentation)
         replay.feed(metatgn.augmentation.augmented_feed(trainer.clean, config.augmentation))
-        examples = trainer.example_source(0, len(trainer.clean)).draw(1)
-        steps = replay.steps(examples.nodes, examples.time, 100)
+        nodes, _ = trainer.predictions(task.training, 1)
+        steps = replay.steps(nodes, DATA.time[task.training], 100)
         return torch.cat([model.eval()(step).detach() for step in steps])
 
     assert_allclose(logits(magnitudes=(0, 0, 0), period=3), logits(augment=False), atol=1e-6)
@@ -79,6 +79,7 @@ def test_each_flag_changes_the_result():
         {"heads": 3},
         {"dropout": 0},
         {"hard_negatives": 0},
+        {"negatives_per_event": 3},
         {"protocol": "published"},
     ]
     assert len({fitted(DATA, **options).log[0]["loss"] for options in variants}) == len(variants)

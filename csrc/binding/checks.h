@@ -174,11 +174,11 @@ struct Weights {
   }
 
   DecoderWeights<T> of_decoder(const Decoder& args) const {
-    const int64_t dim = args.dim(), units = args.summary.cols;
+    const int64_t dim = args.dim(), units = args.history_hidden.cols;
     return {weight("source", dim, dim),
             weight("candidate", dim, dim),
             weight("history", units, args.history.cols),
-            weight("summary", dim, units),
+            weight("history_output", dim, units),
             weight("output", 1, dim),
             bias("source", dim),
             bias("history", units),
@@ -193,7 +193,7 @@ inline Layer read_layer(const Arguments& in, const Attention& attention) {
   args.weights = Weights<const float>{in}.of_layer(attention, args.units());
   args.scale = in.scalar<float>("scale");
   args.own_rows = in.indices("own_rows", count, 0, attention.states.rows);
-  args.summaries = in.matrix<float>("summaries", count, args.units());
+  args.attended = in.matrix<float>("attended", count, args.units());
   args.hidden = in.matrix<float>("hidden", count, attention.states.cols);
   return args;
 }
@@ -221,7 +221,7 @@ inline Decoder read_decoder(const Arguments& in) {
   in.check(args.nodes >= 2 && args.embeddings.rows % args.nodes == 0, "embeddings",
            "has the wrong shape");
   args.history = in.matrix<const float>("history", args.pairs());
-  args.summary = in.matrix<float>("summary", args.pairs());
+  args.history_hidden = in.matrix<float>("history_hidden", args.pairs());
   args.hidden = in.matrix<float>("hidden", args.pairs(), args.dim());
   args.weights = Weights<const float>{in}.of_decoder(args);
   return args;
@@ -239,7 +239,7 @@ inline DecoderBackward read_decoder_backward(const Arguments& in) {
           Weights<float>{in, "d_"}.of_decoder(args)};
 }
 
-inline Summary read_summary(const Arguments& in, const Tower& tower, const Attention& attention) {
+inline DyRep read_dyrep(const Arguments& in, const Tower& tower, const Attention& attention) {
   in.check(attention.queries() == tower.inputs.rows, "neighbor_rows", "has the wrong shape");
   in.matrix<const float>("states", tower.rows.rows, tower.dim());
   return {in.matrix<const float>("query_weight", tower.dim(), tower.dim()),
@@ -247,10 +247,10 @@ inline Summary read_summary(const Arguments& in, const Tower& tower, const Atten
           in.matrix<const float>("value_weight", tower.dim(), attention.width())};
 }
 
-inline SummaryForward read_summary_forward(const Arguments& in) {
+inline DyRepForward read_dyrep_forward(const Arguments& in) {
   const auto tower = read_tower_forward(in);
   const auto attention = read_attention_forward(in);
-  return {read_summary(in, tower, attention),
+  return {read_dyrep(in, tower, attention),
           tower,
           attention,
           in.span<const float>("query_bias", tower.dim()),
@@ -259,11 +259,11 @@ inline SummaryForward read_summary_forward(const Arguments& in) {
           in.matrix<float>("messages", tower.inputs.rows, tower.dim())};
 }
 
-inline SummaryBackward read_summary_backward(const Arguments& in) {
+inline DyRepBackward read_dyrep_backward(const Arguments& in) {
   const auto tower = read_tower_backward(in);
   const auto attention = read_attention_backward(in);
   const int64_t updates = tower.inputs.rows, dim = tower.dim(), width = attention.width();
-  return {read_summary(in, tower, attention),
+  return {read_dyrep(in, tower, attention),
           tower,
           attention,
           in.matrix<float>("d_context"),

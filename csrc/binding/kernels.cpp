@@ -45,8 +45,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "layer_backward", read_layer_backward, &Backend::layer_backward);
   bind(module, "decoder_forward", read_decoder_forward, &Backend::decoder_forward);
   bind(module, "decoder_backward", read_decoder_backward, &Backend::decoder_backward);
-  bind(module, "summary_forward", read_summary_forward, &Backend::summary_forward);
-  bind(module, "summary_backward", read_summary_backward, &Backend::summary_backward);
+  bind(module, "dyrep_forward", read_dyrep_forward, &Backend::dyrep_forward);
+  bind(module, "dyrep_backward", read_dyrep_backward, &Backend::dyrep_backward);
 
   module.def("cuda_architectures", [] { return gpu_architectures; });
   module.def("instruction_sets", [] {

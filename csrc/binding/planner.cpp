@@ -31,11 +31,11 @@ Array<T> to_array(const std::vector<T>& values, std::vector<py::ssize_t> shape =
 
 void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst,
           const Array<int32_t>& event, const Array<int32_t>& level, const Array<double>& stamp,
-          const Array<Tick>& release, const std::string& audience) {
-  const std::map<std::string, Audience> audiences{{"memory", Audience::kMemory},
-                                                  {"neighbors", Audience::kNeighbors},
-                                                  {"history", Audience::kHistory}};
-  require(audiences.contains(audience), "there is no such audience");
+          const Array<Tick>& release, const std::string& target) {
+  const std::map<std::string, FeedTarget> targets{{"memory", FeedTarget::kMemory},
+                                                  {"neighbors", FeedTarget::kNeighbors},
+                                                  {"history", FeedTarget::kHistory}};
+  require(targets.contains(target), "there is no such feed target");
   for (auto size : {dst.size(), event.size(), level.size(), stamp.size(), release.size()}) {
     require(size == src.size(), "the columns of a feed differ in length");
   }
@@ -44,7 +44,7 @@ void feed(Planner& planner, const Array<int32_t>& src, const Array<int32_t>& dst
     copies[i] = {release.data()[i], stamp.data()[i], src.data()[i],
                  dst.data()[i],     event.data()[i], level.data()[i]};
   }
-  planner.feed(copies, audiences.at(audience));
+  planner.feed(copies, targets.at(target));
 }
 
 Predictions predictions(const Array<int32_t>& nodes, const Array<Tick>& ticks,
@@ -99,14 +99,14 @@ Array<float> describe(Planner& planner, const Array<int32_t>& nodes, const Array
 }
 
 Planner make_planner(int32_t levels, int32_t period, bool cross_level, int32_t neighbors,
-                     const std::string& reading, int32_t batch, int32_t max_copies, bool gradient,
-                     std::optional<History::Scales> history) {
-  const std::map<std::string, Reading> readings{{"queries", Reading::kQueries},
-                                                {"updates", Reading::kUpdates},
-                                                {"two hops", Reading::kTwoHops}};
-  require(readings.contains(reading), "there is no such reading");
-  return Planner({levels, period, cross_level, neighbors, readings.at(reading), batch, max_copies,
-                  gradient, history});
+                     const std::string& neighbor_mode, int32_t batch, int32_t max_copies,
+                     bool gradient, std::optional<History::Scales> history) {
+  const std::map<std::string, NeighborMode> modes{{"queries", NeighborMode::kQueries},
+                                                  {"updates", NeighborMode::kUpdates},
+                                                  {"two hops", NeighborMode::kTwoHops}};
+  require(modes.contains(neighbor_mode), "there is no such neighbour mode");
+  return Planner({levels, period, cross_level, neighbors, modes.at(neighbor_mode), batch,
+                  max_copies, gradient, history});
 }
 
 }  // namespace
@@ -115,10 +115,10 @@ void bind_planner(py::module_& module) {
   module.attr("HISTORY_FEATURES") = History::kFeatures;
   py::class_<Planner>(module, "Planner")
       .def(py::init(&make_planner), "levels"_a, "period"_a, "cross_level"_a, "neighbors"_a,
-           "reading"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a)
+           "neighbor_mode"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a)
       .def("grow", &Planner::grow)
       .def("feed", &feed, "src"_a, "dst"_a, "event"_a, "level"_a, "stamp"_a, "release"_a,
-           "audience"_a)
+           "target"_a)
       .def("release", &Planner::release)
       .def("step", &step, "nodes"_a, "ticks"_a, "stamps"_a, "threads"_a = 1)
       .def("describe", &describe)

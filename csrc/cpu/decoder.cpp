@@ -21,7 +21,7 @@ void decoder_forward(const DecoderForward& args, Launch launch) {
   launch = fitted(launch, args.pairs(), kChunk);
   team::run(launch.threads, [&] {
     const Product source(weights.source, true), candidate(weights.candidate, true);
-    const Product history(weights.history, true), summary(weights.summary, true);
+    const Product history(weights.history, true), history_output(weights.history_output, true);
     const Rows halves(kChunk, args.dim());
     team::share(0, args.pairs(), kChunk, [&](int64_t first, int64_t count) {
       const int64_t earliest = args.prediction(first);
@@ -34,11 +34,11 @@ void decoder_forward(const DecoderForward& args, Launch launch) {
         copy_row(halves[args.prediction(first + i) - earliest], args.dim(), hidden(i));
       candidate.add(
           count, [&](int64_t i) { return args.embeddings[args.candidate_row(first + i)]; }, hidden);
-      if (args.summary.cols) {
-        history.set(count, from(args.history, first), from(args.summary, first),
+      if (args.history_hidden.cols) {
+        history.set(count, from(args.history, first), from(args.history_hidden, first),
                     weights.history_bias.data);
-        rectify(args.summary.part(first, count), args.summary.part(first, count));
-        summary.add(count, from(args.summary, first), hidden);
+        rectify(args.history_hidden.part(first, count), args.history_hidden.part(first, count));
+        history_output.add(count, from(args.history_hidden, first), hidden);
       }
       rectify(args.hidden.part(first, count), args.hidden.part(first, count));
       for (int64_t i = 0; i < count; ++i) {
@@ -54,19 +54,20 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
   const auto& d = args.d_weights;
   launch = fitted(launch, args.pairs(), kChunk);
   Gradient d_source(launch, d.source, d.source_bias), d_candidate(launch, d.candidate);
-  Gradient d_history(launch, d.history, d.history_bias), d_summary(launch, d.summary);
+  Gradient d_history(launch, d.history, d.history_bias), d_history_output(launch, d.history_output);
   Gradient d_output(launch, d.output, d.output_bias);
   const int64_t each = args.nodes - 1, most = blocks(2 * kChunk, each);
   team::run(launch.threads, [&] {
     const Product source(weights.source), candidate(weights.candidate);
-    const Product summary(weights.summary), output(weights.output);
-    const Rows hidden_rows(most * each, args.dim()), summary_rows(most * each, args.summary.cols);
+    const Product history_output(weights.history_output), output(weights.output);
+    const Rows hidden_rows(most * each, args.dim()),
+        history_rows(most * each, args.history_hidden.cols);
     const Rows d_halves(most, args.dim());
 
     team::share(0, args.predictions(), most, [&](int64_t earliest, int64_t predictions) {
       const int64_t first = earliest * each, count = predictions * each;
       const Matrix<const float> d_logits{&args.d_logits[first], count, 1, 1};
-      const auto d_hidden = hidden_rows.part(0, count), d_units = summary_rows.part(0, count);
+      const auto d_hidden = hidden_rows.part(0, count), d_units = history_rows.part(0, count);
       const auto sources = [&](auto rows) {
         return [=, &args](int64_t i) { return rows[(earliest + i) * args.nodes]; };
       };
@@ -77,9 +78,9 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
       d_output.add(d_logits, from(args.hidden, first));
       rectify(d_hidden, args.hidden.part(first, count));
 
-      summary.set(count, from(d_hidden), from(d_units));
-      d_summary.add(d_hidden, from(args.summary, first));
-      rectify(d_units, args.summary.part(first, count));
+      history_output.set(count, from(d_hidden), from(d_units));
+      d_history_output.add(d_hidden, from(args.history_hidden, first));
+      rectify(d_units, args.history_hidden.part(first, count));
       d_history.add(d_units, from(args.history, first));
 
       candidate.set(count, from(d_hidden), candidates(args.d_embeddings));
@@ -89,7 +90,7 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
       source.set(predictions, from(d_halves), sources(args.d_embeddings));
       d_source.add(d_halves.part(0, predictions), sources(args.embeddings));
     });
-    for (const Gradient* sum : {&d_source, &d_candidate, &d_history, &d_summary, &d_output})
+    for (const Gradient* sum : {&d_source, &d_candidate, &d_history, &d_history_output, &d_output})
       sum->write();
   });
 }

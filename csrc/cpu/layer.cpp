@@ -41,7 +41,7 @@ void layer_forward(const LayerForward& args, Launch launch) {
     Neighborhood neighborhood(attention);
     const auto heads = Head::pack(weights.key, weights.value, attention.heads);
     const Product query(weights.query, true), output(weights.output, true);
-    const Product merge_summary(weights.merge.columns(0, args.units()), true);
+    const Product merge_attended(weights.merge.columns(0, args.units()), true);
     const Product merge_own(weights.merge.columns(args.units(), dim), true);
     const Rows wide_rows(attention.heads * kChunk, attention.width());
     // First the pushed query, then the context.
@@ -63,9 +63,9 @@ void layer_forward(const LayerForward& args, Launch launch) {
         }
       }
       for (const Head& head : heads)
-        head.narrow.set(count, wide(head), from(args.summaries, first, head.first_unit));
+        head.narrow.set(count, wide(head), from(args.attended, first, head.first_unit));
       merge_own.set(count, own, from(args.hidden, first), weights.merge_bias.data);
-      merge_summary.add(count, from(args.summaries, first), from(args.hidden, first));
+      merge_attended.add(count, from(args.attended, first), from(args.hidden, first));
       rectify(args.hidden.part(first, count), args.hidden.part(first, count));
       output.set(count, from(args.hidden, first), from(args.embeddings, first),
                  weights.output_bias.data);
@@ -80,7 +80,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
   launch = fitted(launch, queries, kChunk);
   const auto& d = args.d_weights;
   Gradient d_query(launch, d.query, d.query_bias), d_output(launch, d.output, d.output_bias);
-  Gradient d_merge_summary(launch, d.merge.columns(0, units), d.merge_bias);
+  Gradient d_merge_attended(launch, d.merge.columns(0, units), d.merge_bias);
   Gradient d_merge_own(launch, d.merge.columns(units, dim));
   HeadGradients d_key(launch, d.key, attention.heads), d_value(launch, d.value, attention.heads);
   const Rows d_own(queries, dim);
@@ -88,7 +88,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
     Neighborhood neighborhood(attention);
     const auto heads = Head::pack(weights.value, weights.key, attention.heads);
     const Product query(weights.query), output(weights.output);
-    const Product merge_summary(weights.merge.columns(0, units));
+    const Product merge_attended(weights.merge.columns(0, units));
     const Product merge_own(weights.merge.columns(units, dim));
     const Rows hidden_rows(kChunk, dim), unit_rows(kChunk, units);
     const Rows wide_rows(2 * attention.heads * kChunk, attention.width());
@@ -103,13 +103,13 @@ void layer_backward(const LayerBackward& args, Launch launch) {
     team::share(0, queries, kChunk, [&](int64_t first, int64_t count) {
       const auto own = [&](int64_t i) { return attention.states[args.own_rows[first + i]]; };
       const auto d_hidden = hidden_rows.part(0, count);
-      const auto d_units = unit_rows.part(0, count);  // first of the summaries, then of the queries
+      const auto d_units = unit_rows.part(0, count);  // first of the attended, then of the queries
       output.set(count, from(args.d_embeddings, first), from(d_hidden));
       d_output.add(args.d_embeddings.part(first, count), from(args.hidden, first));
       rectify(d_hidden, args.hidden.part(first, count));
-      merge_summary.set(count, from(d_hidden), from(d_units));
+      merge_attended.set(count, from(d_hidden), from(d_units));
       merge_own.set(count, from(d_hidden), from(d_own, first));
-      d_merge_summary.add(d_hidden, from(args.summaries, first));
+      d_merge_attended.add(d_hidden, from(args.attended, first));
       d_merge_own.add(d_hidden, own);
 
       for (const Head& head : heads)
@@ -134,7 +134,7 @@ void layer_backward(const LayerBackward& args, Launch launch) {
       query.add(count, from(d_units), from(d_own, first));
       d_query.add(d_units, own);
     });
-    for (const Gradient* sum : {&d_query, &d_output, &d_merge_summary, &d_merge_own}) sum->write();
+    for (const Gradient* sum : {&d_query, &d_output, &d_merge_attended, &d_merge_own}) sum->write();
     d_key.write(), d_value.write();
     sum_state_gradients(args, d_own);
   });

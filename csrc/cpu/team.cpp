@@ -18,16 +18,17 @@ using Clock = std::chrono::steady_clock;
 
 // OpenMP's threads spin while they wait. That is fastest on cores of their own, and many times
 // slower where another program takes the core of the thread that they wait for. But OpenMP stops
-// spinning while it has more threads than there are cores, and so a team that sleeps is a brake.
-constexpr auto kWindow = 40ms, kBraking = 2000ms;
-std::atomic<Clock::time_point> brake_until;
-std::atomic_flag braking;
+// spinning while it has more threads than there are cores. So to back off, we keep an extra
+// team of threads alive and asleep.
+constexpr auto kWindow = 40ms, kBackOff = 2000ms;
+std::atomic<Clock::time_point> back_off_until;
+std::atomic_flag backing_off;
 
-void brake() {
+void stop_spinning() {
 #pragma omp parallel num_threads(omp_get_num_procs() + 1)
   barrier();
-  while (Clock::now() < brake_until.load()) std::this_thread::sleep_until(brake_until.load());
-  braking.clear();
+  while (Clock::now() < back_off_until.load()) std::this_thread::sleep_until(back_off_until.load());
+  backing_off.clear();
 }
 
 // How long this thread has queued for a core, as Linux counts it. Elsewhere it stays zero.
@@ -37,16 +38,16 @@ std::chrono::nanoseconds queued() {
   return std::chrono::nanoseconds(waiting);
 }
 
-void brake_if_crowded() {
+void back_off_if_crowded() {
   thread_local auto checked = Clock::now();
   thread_local auto waited = queued();
   const auto now = Clock::now();
   if (now - checked < kWindow) return;
   const auto before = std::exchange(waited, queued());
   if (4 * (waited - before) < now - std::exchange(checked, now)) return;
-  brake_until = now + kBraking;
+  back_off_until = now + kBackOff;
   try {
-    if (!braking.test_and_set()) std::thread(brake).detach();
+    if (!backing_off.test_and_set()) std::thread(stop_spinning).detach();
   } catch (const std::system_error&) {
     // No more threads are allowed, and the work only takes longer.
   }
@@ -57,7 +58,7 @@ void brake_if_crowded() {
 void run(int threads, const std::function<void()>& work) {
 #pragma omp parallel num_threads(threads)
   {
-    if (size() > 1) brake_if_crowded();
+    if (size() > 1) back_off_if_crowded();
     work();
   }
 }

@@ -40,7 +40,8 @@ struct Planner::Step {
 // Only a query's own neighbours are never read as of an earlier time.
 Planner::Planner(const Rules& rules)
     : rules_(rules),
-      adjacency_(rules.reading == Reading::kQueries ? rules.neighbors : Adjacency::kAll) {
+      adjacency_(rules.neighbor_mode == NeighborMode::kQueries ? rules.neighbors
+                                                               : Adjacency::kAll) {
   require(rules.levels >= 1, "levels must be at least 1");
   require(rules.period >= 0 && rules.neighbors >= 0, "period and neighbors must not be negative");
   require(rules.batch >= 0 &&
@@ -66,11 +67,11 @@ void Planner::check_node(int32_t node) const {
   require(node >= 0 && static_cast<size_t>(node) < counters_.size(), "a node is out of range");
 }
 
-void Planner::feed(std::span<const Copy> copies, Audience audience) {
-  Queue& queue = audience == Audience::kMemory      ? for_memory_
-                 : audience == Audience::kNeighbors ? for_neighbors_
+void Planner::feed(std::span<const Copy> copies, FeedTarget target) {
+  Queue& queue = target == FeedTarget::kMemory      ? for_memory_
+                 : target == FeedTarget::kNeighbors ? for_neighbors_
                                                     : for_history_;
-  require(audience != Audience::kHistory || history_, "this planner keeps no history");
+  require(target != FeedTarget::kHistory || history_, "this planner keeps no history");
   Tick last = queue.last;
   for (const Copy& copy : copies) {
     check_node(copy.src);
@@ -80,8 +81,9 @@ void Planner::feed(std::span<const Copy> copies, Audience audience) {
     require(std::isfinite(copy.stamp), "a stamp is not finite");
     require(std::exchange(last, copy.release) <= copy.release, "copies are not in release order");
   }
-  const bool all_levels = audience == Audience::kMemory ||
-                          (audience == Audience::kNeighbors && rules_.reading == Reading::kUpdates);
+  const bool all_levels =
+      target == FeedTarget::kMemory ||
+      (target == FeedTarget::kNeighbors && rules_.neighbor_mode == NeighborMode::kUpdates);
   for (const Copy& copy : copies) {
     if (all_levels || copy.level == 0) queue.copies.push_back(copy);
   }
@@ -93,7 +95,7 @@ void Planner::check(const Predictions& predictions) const {
   require(stamps.size() == ticks.size() && nodes.size() == ticks.size() * width,
           "ticks, stamps and nodes differ in length");
   const size_t reach = rules_.neighbors + size_t{1};
-  const size_t reads = rules_.reading == Reading::kTwoHops ? reach * reach : reach;
+  const size_t reads = rules_.neighbor_mode == NeighborMode::kTwoHops ? reach * reach : reach;
   require(nodes.size() <= (size_t{1} << 30) / reads, "too many queries");
   require(ticks.empty() || ticks.front() > horizon(), "a prediction would see its own future");
   require(std::is_sorted(ticks.begin(), ticks.end()), "predictions are not in time order");
@@ -136,13 +138,14 @@ Plan Planner::plan_tower(const Predictions& predictions, size_t count) {
     ++step.draft.predictions;
   }
   commit(step);
-  const bool by_updates = rules_.reading == Reading::kUpdates;
-  return lay_out(step.draft,
-                 {.slots_per_node = rules_.levels * parts(),
-                  .query_neighbors = by_updates ? 0 : rules_.neighbors,
-                  .update_neighbors = rules_.reading == Reading::kQueries ? 0 : rules_.neighbors,
-                  .message_rows = by_updates,
-                  .gradient = rules_.gradient});
+  const bool by_updates = rules_.neighbor_mode == NeighborMode::kUpdates;
+  return lay_out(
+      step.draft,
+      {.slots_per_node = rules_.levels * parts(),
+       .query_neighbors = by_updates ? 0 : rules_.neighbors,
+       .update_neighbors = rules_.neighbor_mode == NeighborMode::kQueries ? 0 : rules_.neighbors,
+       .message_rows = by_updates,
+       .gradient = rules_.gradient});
 }
 
 void Planner::advance(Step& step, Tick now) {
@@ -204,7 +207,7 @@ void Planner::feed_group(Step& step) {
     const double stamp = old.updated() ? std::max(old.stamp, copy.stamp) : copy.stamp;
     const double gap = old.updated() ? stamp - old.stamp : 0;
     Draft::Range reads;
-    if (rules_.reading == Reading::kUpdates) {
+    if (rules_.neighbor_mode == NeighborMode::kUpdates) {
       reads = read_neighbors(step, other_node, upper, copy.release, copy.stamp);
     }
     const Ref row = step.draft.add({node, old.row, other, copy.event, gap, reads});
@@ -237,7 +240,7 @@ void Planner::commit(Step& step) {
     const int32_t slot = at * parts();
     if (rules_.gradient) {
       // An update that read neighbours keeps what it made of them, in place of the other end.
-      const bool message = rules_.reading == Reading::kUpdates && !is_stored(state.row);
+      const bool message = rules_.neighbor_mode == NeighborMode::kUpdates && !is_stored(state.row);
       step.draft.commits.push_back({slot + 1, state.own});
       step.draft.commits.push_back({slot + 2, message ? state.row : state.other, message});
       state.own = slot + 1, state.other = slot + 2;
@@ -252,9 +255,10 @@ void Planner::query(Step& step, int32_t node, Tick now, double stamp) {
   Draft::Query query{node, state.row, state.updated() ? stamp - state.stamp : 0, {}};
   if (rules_.gradient && is_stored(state.row) && state.updated())
     query.state = recomputed(step, node);
-  if (rules_.reading != Reading::kUpdates) query.reads = read_neighbors(step, node, 0, now, stamp);
+  if (rules_.neighbor_mode != NeighborMode::kUpdates)
+    query.reads = read_neighbors(step, node, 0, now, stamp);
 
-  if (rules_.reading == Reading::kTwoHops) {
+  if (rules_.neighbor_mode == NeighborMode::kTwoHops) {
     // The first layer reads the neighbours' states, and the second their own first layers.
     query.state = step.draft.add({node, state.row, state.row, 0, 0, query.reads});
     query.reads = read_neighbors(step, node, 0, now, stamp);

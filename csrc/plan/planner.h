@@ -26,7 +26,7 @@ struct Predictions {
 };
 
 // Who reads neighbours.
-enum class Reading {
+enum class NeighborMode {
   kQueries,
   kUpdates,  // an update reads those of its other end, on the level from which it reads that end
   kTwoHops,  // there is no memory, and an update stands for a node's first layer of attention
@@ -37,7 +37,7 @@ struct Rules {
   int32_t period;  // 0: no transitions
   bool cross_level;
   int32_t neighbors;
-  Reading reading;
+  NeighborMode neighbor_mode;
   int32_t batch;       // events fed at once, of which a state takes its last; 0: exact updates
   int32_t max_copies;  // the most that one step feeds
   bool gradient;       // plan for a backward pass, and recompute each queried node's last update
@@ -45,7 +45,7 @@ struct Rules {
 };
 
 // Which part of the planner a feed is for.
-enum class Audience { kMemory, kNeighbors, kHistory };
+enum class FeedTarget { kMemory, kNeighbors, kHistory };
 
 // Every method checks its arguments, and throws std::invalid_argument before it changes anything.
 class Planner {
@@ -57,7 +57,7 @@ class Planner {
   int64_t slots() const { return static_cast<int64_t>(states_.size()) * parts(); }
 
   // Queue copies, which are in order of release.
-  void feed(std::span<const Copy> copies, Audience audience);
+  void feed(std::span<const Copy> copies, FeedTarget target);
 
   // Bring the adjacency and the history up to `now`, as a prediction at that time would.
   void release(Tick now) { release_neighbors(now), release_history(now); }

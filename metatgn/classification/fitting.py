@@ -9,18 +9,21 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from metatgn.classification.head import Head, head_inputs
-from metatgn.devices import torch_threads
 from metatgn.errors import InputError
 from metatgn.evaluation.metrics import Metrics, of_labels
-from metatgn.evaluation.timeline import Timeline
+from metatgn.machine.devices import torch_threads
 from metatgn.models import Model
-from metatgn.optimizer import Adam
 from metatgn.progress import Progress, silent
-from metatgn.seeding import seeded
+from metatgn.scoring.timeline import Timeline
 from metatgn.task import Task
+from metatgn.training.optimizer import Adam
+from metatgn.training.seeding import seeded
 
-_STEPS_PER_CHECK, _CHECKS, _PATIENCE, _BATCH = 20, 150, 15, 256
-_WORTH_OF_MARGIN = 0.05
+_BATCH = 256
+_STEPS_PER_CHECK = 20
+_CHECKS, _PATIENCE = 150, 15
+_MARGIN_WEIGHT = 0.05
+"""Of the gap between the classes' mean scores, beside AUC, in choosing when to stop."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,10 @@ def fit_head(
     events = np.concatenate([known, test])
     ends = np.column_stack([timeline["src"][events], timeline["dst"][events]])
     features = timeline.features.take(torch.from_numpy(timeline["event"][events]))
-    inputs = head_inputs(timeline.scorer(time[events]), ends, time[events], features, source_only)
+    inputs = head_inputs(timeline, ends, time[events], features, source_only)
     if not inputs.shape[1]:
         raise InputError(f"The model {model.config.model} has no embeddings for a head to read.")
-    # The head's products are too small to share.
+    # The head's products are too small to gain from a second thread.
     with seeded(model.config.seed), torch_threads(1):
         truth = torch.from_numpy(labels[known])
         head = _trained(inputs[: len(known)], truth, len(train), source_only, progress)
@@ -131,9 +134,9 @@ def _trained(
             loss = binary_cross_entropy_with_logits(head(inputs[batch]), labels[batch])
             optimizer.step(torch.autograd.grad(loss, optimizer.weights))
         scores = head.eval().scores(held_inputs)
-        # Once the classes are told apart, training goes on while it parts them further.
-        apart = scores[held_labels == 1].mean() - scores[held_labels == 0].mean()
-        quality = of_labels(held_labels, scores)["auc"] + _WORTH_OF_MARGIN * apart
+        # AUC stops rising once the classes are separated. The margin lets training go on.
+        margin = scores[held_labels == 1].mean() - scores[held_labels == 0].mean()
+        quality = of_labels(held_labels, scores)["auc"] + _MARGIN_WEIGHT * margin
         if quality > best:
             best, best_check = quality, check
             best_state = {name: value.clone() for name, value in head.state_dict().items()}

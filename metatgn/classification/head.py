@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metatgn.evaluation.scorers import ModelScorer, probabilities
+from metatgn.scoring.timeline import Timeline, probabilities
 
 
 def head_inputs(
-    scorer: ModelScorer, ends: np.ndarray, time: np.ndarray, features: Tensor, source_only: bool
+    timeline: Timeline, ends: np.ndarray, time: np.ndarray, features: Tensor, source_only: bool
 ) -> Tensor:
     """One row for each event, from the events before its time. `ends` is [events, 2]."""
     nodes = ends[:, :1] if source_only else ends
-    embedded = scorer.embeddings(nodes.ravel(), time.repeat(nodes.shape[1])).cpu()
+    embedded = timeline.embeddings(nodes.ravel(), time.repeat(nodes.shape[1])).cpu()
     embedded = embedded.view(len(time), nodes.shape[1] * embedded.shape[1])
     return embedded if source_only else torch.cat([embedded, features], 1)
 
@@ -29,8 +29,12 @@ class Head(nn.Module):
     def __init__(self, width: int, source_only: bool = False) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Linear(width, 80), nn.ReLU(), nn.Dropout(0.1)),
-            *(nn.Linear(80, 10), nn.ReLU(), nn.Linear(10, 1)),
+            nn.Linear(width, 80),
+            nn.ReLU(),
+            nn.Dropout(0.1),
+            nn.Linear(80, 10),
+            nn.ReLU(),
+            nn.Linear(10, 1),
         )
         self.register_buffer("source_only", torch.tensor(source_only))
         self.register_buffer("center", torch.zeros(width))

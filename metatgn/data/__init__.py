@@ -7,10 +7,10 @@ from metatgn.data.layouts import TableOptions
 from metatgn.data.limits import LIMITS
 from metatgn.data.new_rows import read_rows
 from metatgn.data.nodes import Nodes
+from metatgn.data.ordering import quantile_cuts
 from metatgn.data.rows import Rows
 from metatgn.data.schema import Column, Schema
 from metatgn.data.sources import Source, read_ids
-from metatgn.data.splits import quantile_cuts
 from metatgn.data.summary import Summary, summarize
 from metatgn.data.writing import check_output, write_table
 

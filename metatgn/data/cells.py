@@ -16,7 +16,7 @@ _TEXT_TYPES = pa.string(), TEXT
 _FLOAT_TYPES = pa.float32(), pa.float64()
 _LARGEST = np.finfo(np.float32).max
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_SIGNS = "$\u00a2-\u00a5\u20a0-\u20c0"
+_SIGNS = "$\u00a2-\u00a5\u20a0-\u20c0円元원฿"
 _CURRENCIES = (
     "usd|eur|gbp|jpy|chf|cad|aud|nzd|cny|rmb|hkd|sgd|inr|krw|idr|brl|mxn|zar|rub|try|pln|czk|huf|"
     rf"sek|nok|dkk|kr|rs|rp|fr|zł|[a-z]{{1,2}}[{_SIGNS}]"
@@ -26,7 +26,7 @@ _BEFORE, _AFTER = rf"[-+\u2212({_SIGNS}\s]*", rf"[-)%{_SIGNS}\s]*"
 # Wide on purpose: "12 kg", "(3.5)" and "USD 12" are to be reported as bad numbers, not taken as
 # categories. Any three letters count as a currency beside a number with cents.
 _NUMBER_LIKE = re.compile(
-    rf"{_BEFORE}(({_CURRENCIES})\.?{_BEFORE})?{_DIGITS}{_AFTER}(\s[^\W\d]{{1,4}}|{_CURRENCIES})?"
+    rf"{_BEFORE}(({_CURRENCIES})\.?{_BEFORE})?{_DIGITS}{_AFTER}(\s[^\W\d]{{1,4}}|{_CURRENCIES})?\.?"
     rf"|[a-z]{{3}}{_BEFORE}{_DIGITS}[.,]\d\d|{_BEFORE}{_DIGITS}[.,]\d+[^\W\d]{{1,3}}"
 )
 

@@ -14,15 +14,15 @@ _EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _LAST_MARK = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
-def settle(
+def find_mark(
     table: Table,
     columns: pa.Table,
     numeric: Sequence[str],
-    told: str | None,
+    given: str | None,
     earlier: str | None = None,
 ) -> str | None:
     """The mark of these numeric columns, if it is known. `earlier` is that of the dataset."""
-    if mark := told_or_proved(told, [columns[name] for name in numeric]):
+    if mark := given_or_proved(given, [columns[name] for name in numeric]):
         return mark
     # A decimal comma is not assumed of comma-separated files, such as metatgn's own output.
     if earlier == "." or (earlier and table.delimiter not in (None, ",")):
@@ -30,14 +30,14 @@ def settle(
     return _proved_by_later_cells(table, columns, numeric)
 
 
-def told_or_proved(told: str | None, columns: Sequence[pa.ChunkedArray]) -> str | None:
+def given_or_proved(given: str | None, columns: Sequence[pa.ChunkedArray]) -> str | None:
     """The mark that the user gave, or else the one on which the first cells agree."""
-    if told not in (None, ".", ","):
-        raise InputError(f"--decimal takes . or , and not {told!r}.")
+    if given not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {given!r}.")
     cells = {cell.strip() for c in filter(is_text, columns) for cell in c[:200].to_pylist() if cell}
     found = (_LAST_MARK.fullmatch(cell) for cell in cells if not re.match(_EITHER_MARK, cell))
     marks = {match[1] for match in found if match and match[0].count(match[1]) == 1}
-    return told or (marks.pop() if len(marks) == 1 else None)
+    return given or (marks.pop() if len(marks) == 1 else None)
 
 
 def may_group_by_points(table: Table, column: pa.ChunkedArray) -> bool:
@@ -68,7 +68,7 @@ def _proved_by_later_cells(table: Table, columns: pa.Table, names: Sequence[str]
         if len(pointed) and may_group_by_points(table, column):
             doubtful[name] = column
     for name, column in doubtful.items():
-        with table.blame(name):
+        with table.locating_errors(name):
             refuse(
                 pc.match_substring(column, ".").fill_null(False).to_numpy(),
                 column,

@@ -128,6 +128,13 @@ class EventLog:
         if self.span and overlap != "keep" and (overlap or skip_retry or late.any()):
             repeated = self._repeats_by_content(rows, self.span[1])
         repeats = repeated != NEW
+        if overlap == "skip" and (unmatched := int((late & ~repeats).sum())):
+            new, intake = self.add(rows, repeated)
+            note = (
+                f"{unmatched:,} late row(s) repeat no known event exactly, and were kept. If they "
+                "should have been skipped, check that their times and features were not rounded."
+            )
+            return new, replace(intake, notes=(*intake.notes, note))
         if overlap or not repeats.any() or (repeats.all() and skip_retry):
             return self.add(rows, repeated)
         if not repeats.all() and (ambiguous := np.flatnonzero(repeats & late)).size:
@@ -160,8 +167,8 @@ class EventLog:
         self._size += len(new)
         self.nodes, self.schema = new.nodes, new.schema
         self._widen(new.time)
-        if rows.labels is not None and (told := ~is_new & ~np.isnan(rows.labels)).any():
-            intake = self._fill_labels(repeated[told], rows.labels[told], intake)
+        if rows.labels is not None and (given := ~is_new & ~np.isnan(rows.labels)).any():
+            intake = self._fill_labels(repeated[given], rows.labels[given], intake)
         return new, intake
 
     def _widen(self, time: np.ndarray) -> None:

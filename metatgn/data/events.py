@@ -1,6 +1,7 @@
 """The table of events that datasets, runs and newly read rows share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from metatgn.data import arrays
 from metatgn.data.categories import read_categories
-from metatgn.data.cells import TEXT
+from metatgn.data.cells import TEXT, BadCell, read_numbers
 from metatgn.data.nodes import Nodes
 from metatgn.data.parallel import run_all
 from metatgn.data.schema import Schema
@@ -98,15 +99,18 @@ class Events:
                 continue
             values = self.features[:, own[column.name]]
             categories = self.schema.features[own[column.name]].categories
+            cells = pa.array(values, from_pandas=True)
+            if categories is not None:
+                cells = pa.array(categories, TEXT).take(cells.cast(pa.int64()))
             if column.categories is not None:
-                cells = pa.array(values, from_pandas=True)
-                if categories is not None:
-                    cells = pa.array(categories, TEXT).take(cells.cast(pa.int64()))
                 codes, extended = read_categories(pa.chunked_array([cells]), column.categories)
                 features[:, position] = codes
                 columns[position] = replace(column, categories=extended)
             elif categories is None:
                 features[:, position] = values
+            else:
+                with suppress(BadCell):
+                    features[:, position] = read_numbers(pa.chunked_array([cells]), None)
         schema = replace(schema, features=tuple(columns))
         if self.time.dtype.kind == "f":
             schema = replace(schema, time_style=replace(schema.time_style, kind="real"))

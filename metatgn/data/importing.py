@@ -88,9 +88,9 @@ def append_table(
 def _header_names(options: TableOptions) -> frozenset[str]:
     """The keys of the names by which a header is told from a title or a row."""
     time = options.get("time")
-    told = [options.get("src"), options.get("dst")]
-    told += [time] if isinstance(time, int) else layouts.listed(time)
-    named = (name for name in told if isinstance(name, str) and not name.isdigit())
+    given = [options.get("src"), options.get("dst")]
+    given += [time] if isinstance(time, int) else layouts.listed(time)
+    named = (name for name in given if isinstance(name, str) and not name.isdigit())
     return names.EVENT_NAMES | set(map(name_key, named))
 
 
@@ -107,7 +107,7 @@ def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
     # Numbers are parsed as they are read, unless their decimal mark is a comma or is in doubt.
     as_floats = numeric(head)
     times = [] if looks_like_dates(head[schema.time]) else [schema.time]
-    decimal = decimals.told_or_proved(options.get("decimal"), [head[n] for n in times + as_floats])
+    decimal = decimals.given_or_proved(options.get("decimal"), [head[n] for n in times + as_floats])
     if decimal != ".":
         as_floats = [
             n for n in as_floats if not (decimal or decimals.may_group_by_points(table, head[n]))
@@ -117,13 +117,13 @@ def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
         raise InputError(f"{table.title} has no rows of events.")
     schema = replace(
         schema,
-        decimal=decimals.settle(table, columns, times + numeric(columns), decimal),
+        decimal=decimals.find_mark(table, columns, times + numeric(columns), decimal),
         features=layouts.describe(table, columns, features, options),
     )
 
     def choose_nodes(src: cells.Coded, dst: cells.Coded) -> Nodes:
-        told = options.get("bipartite")
-        return Nodes(is_bipartite(table, schema, src, dst) if told is None else told)
+        given = options.get("bipartite")
+        return Nodes(is_bipartite(table, schema, src, dst) if given is None else given)
 
     rows = parse_rows(table, columns, schema, choose_nodes)
     # The cells are let go before sorting copies the features.

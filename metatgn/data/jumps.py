@@ -38,20 +38,22 @@ def check_within(time: np.ndarray, ordered: np.ndarray, schema: Schema) -> None:
     A stream may really come in bursts, so this asks for more evidence: numbers must differ as two
     units do, and dates must be more than a few.
     """
-    if len(time) < (_FEWEST_DATES if schema.time_unit else 3):
+    if len(ordered) < (_FEWEST_DATES if schema.time_unit else 3):
         return
     gaps = np.diff(ordered.astype(np.float64))
-    cut = int(gaps.argmax())
-    gap, before, after = gaps[cut], ordered[cut], ordered[cut + 1]
-    if schema.time_unit:
-        suspect = gap > _YEAR
-    else:
-        suspect = gap > max(
-            _SMALLEST_JUMP, _UNIT_FACTOR * min(abs(float(before)), abs(float(after)))
-        )
-    if suspect and gap > JUMP * (gaps.sum() - gap) > 0:
-        stray, edge = (before, after) if 2 * (cut + 1) < len(time) else (after, before)
+    # The two widest, as there may be a stray time on either side.
+    widest = [cut for cut in np.argpartition(gaps, -2)[:-3:-1] if _is_suspect(ordered, cut, schema)]
+    if widest and gaps[widest[0]] > JUMP * (gaps.sum() - gaps[widest].sum()) > 0:
+        before, after = ordered[widest[0]], ordered[widest[0] + 1]
+        stray, edge = (before, after) if 2 * (widest[0] + 1) < len(ordered) else (after, before)
         _refuse(f"Row {(time == stray).argmax() + 1:,}", stray, edge, "other", schema)
+
+
+def _is_suspect(ordered: np.ndarray, cut: int, schema: Schema) -> bool:
+    before, after = float(ordered[cut]), float(ordered[cut + 1])
+    if schema.time_unit:
+        return after - before > _YEAR
+    return after - before > max(_SMALLEST_JUMP, _UNIT_FACTOR * min(abs(before), abs(after)))
 
 
 def _refuse(subject: str, time: float, edge: float, which: str, schema: Schema) -> NoReturn:

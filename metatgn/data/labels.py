@@ -41,12 +41,12 @@ def join_labels(
         raise table.missing("column label", "Give the table a header, with a column named label.")
     key = schema.event_id and (table.find(schema.event_id) or table.find("id"))
     columns = table.read([label, key] if key else [label])
-    decimal = decimals.settle(table, columns, [label], reading.get("decimal"))
-    with table.blame(label):
+    decimal = decimals.find_mark(table, columns, [label], reading.get("decimal"))
+    with table.locating_errors(label):
         values = cells.read_numbers(columns[label], decimal)
 
     if key:
-        with table.blame(key):
+        with table.locating_errors(key):
             codes, ids = read_id_column(columns[key])
         ids = canonical(ids)
         codes = first_occurrences(ids)[codes]
@@ -60,7 +60,7 @@ def join_labels(
 
     given = pd.Series(values).groupby(codes).agg(["min", "max"])
     conflicts = (given["min"] < given["max"]).reindex(codes).to_numpy()
-    with table.blame(label):
+    with table.locating_errors(label):
         problem = "contradicts another row for the same event. Give events an id with prepare --id."
         cells.refuse(conflicts, columns[label], problem)
     if (unmatched := int((~np.isin(codes, wanted)).sum())) == len(codes):

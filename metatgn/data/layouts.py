@@ -70,16 +70,16 @@ def listed(columns: str | Sequence[str | int] | None) -> list[str | int]:
 
 def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
     """A schema that names the ends, the time, the label and the event id."""
-    told = {role: options.get(role) for role in ("src", "dst", "time", "label", "id")}
-    told["time"], told["time_of_day"] = _time_columns(table, options.get("time"))
+    given = {role: options.get(role) for role in ("src", "dst", "time", "label", "id")}
+    given["time"], given["time_of_day"] = _time_columns(table, options.get("time"))
     roles = {
         role: resolve(table, column, _flag(role))
-        for role, column in told.items()
+        for role, column in given.items()
         if isinstance(column, str | int)
     }
     if len(set(roles.values())) < len(roles):
-        given = ", ".join(f"{_flag(role)} {name}" for role, name in roles.items())
-        raise InputError(f"One column cannot have two roles: {given}.")
+        flags = ", ".join(f"{_flag(role)} {name}" for role, name in roles.items())
+        raise InputError(f"One column cannot have two roles: {flags}.")
     if table.has_header:
         _add_usual_names(table, head, roles)
     else:
@@ -88,12 +88,12 @@ def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
         flags = " and ".join(f"--{role}" for role in missing)
         fix = f"Pass {flags}, each with a column's name or its position from 0."
         raise table.missing(f"column that is clearly the {' or '.join(missing)}", fix)
-    if told["time"] is None:
+    if given["time"] is None:
         _refuse_time_of_day(table, head, roles["time"])
     return Schema(
         *(roles["src"], roles["dst"], roles["time"], roles.get("label"), roles.get("id")),
         header=tuple(table.names),
-        time_style=TimeStyle().told(options.get("time_format")),
+        time_style=TimeStyle().with_format(options.get("time_format")),
         time_of_day=roles.get("time_of_day"),
     )
 
@@ -148,12 +148,12 @@ def _flag(role: str) -> str:
 
 
 def _time_columns(
-    table: Table, told: str | int | Sequence[str | int] | None
+    table: Table, given: str | int | Sequence[str | int] | None
 ) -> tuple[str | int | None, str | int | None]:
     """What --time names: one column, or a date and a time of day."""
-    if told is None or isinstance(told, int) or told in table.names:
-        return told, None
-    columns = listed(told)
+    if given is None or isinstance(given, int) or given in table.names:
+        return given, None
+    columns = listed(given)
     if not 1 <= len(columns) <= 2:
         raise InputError("--time takes one column, or a date and a time of day: --time date,time.")
     return columns[0], columns[1] if len(columns) == 2 else None

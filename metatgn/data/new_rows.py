@@ -42,8 +42,8 @@ def read_rows(
     numeric += [] if schema.time_unit else [local.time]
     local = replace(
         local,
-        decimal=decimals.settle(table, columns, numeric, decimal, schema.decimal),
-        time_style=schema.time_style.told(time_format),
+        decimal=decimals.find_mark(table, columns, numeric, decimal, schema.decimal),
+        time_style=schema.time_style.with_format(time_format),
     )
     rows = parse_rows(table, columns, local, nodes)
 

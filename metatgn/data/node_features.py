@@ -42,7 +42,7 @@ def join_node_features(dataset: Dataset, source: Source, options: TableOptions) 
     ids = columns[id_name]
     columns = columns.select(found).rename_columns([column.name for column in described])
     numeric = [column.name for column in described if column.categories is None]
-    decimal = decimals.settle(table, columns, numeric, options.get("decimal"), schema.decimal)
+    decimal = decimals.find_mark(table, columns, numeric, options.get("decimal"), schema.decimal)
     values, described = parse_features(table, columns, described, decimal)
     numbers, nodes = _number(dataset, table, ids, id_name)
 
@@ -70,7 +70,7 @@ def _number(
         "dst": {name_key(schema.dst), *names.ITEMS} - {name_key(schema.src)},
     }
     sides = [side for side in usual if name_key(name) in usual[side]] or list(usual)
-    with table.blame(name):
+    with table.locating_errors(name):
         codes, distinct = read_id_column(column)
         ids = distinct.take(codes)
         repeated = first_occurrences(canonical(ids)) != np.arange(len(ids))

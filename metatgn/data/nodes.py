@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatgn.data.cells import TEXT, BadCell, Coded
-from metatgn.data.ids import canonical, read_id_column
+from metatgn.data.ids import canonical, read_id_column, without_decimals
 from metatgn.data.limits import check_limit
 from metatgn.data.parallel import run_all
 from metatgn.data.tables import to_arrow
@@ -31,7 +31,7 @@ class _Block:
     def index(self) -> dict[str, int]:
         numbers = range(self.start, self.start + len(self.keys))
         index = dict(zip(self.keys.to_numpy(zero_copy_only=False), numbers, strict=True))
-        # Format 1 stored ids as they were typed. Such a node is found by its canonical id too.
+        # Format 1 stored ids as typed, and 14,0 may be a code. Their plain forms find them too.
         plain = _canonical_keys(self.keys)
         if plain is not self.keys:
             for position in np.flatnonzero(pc.not_equal(plain, self.keys)):
@@ -148,7 +148,8 @@ class Nodes:
 
 def _canonical_keys(keys: pa.Array) -> pa.Array:
     ids = pc.utf8_slice_codeunits(keys, 1)
-    if (plain := canonical(ids)) is ids:
+    plain = without_decimals(canonical(ids))
+    if plain is ids:
         return keys
     return _keys(plain, pc.starts_with(keys, "d").to_numpy(zero_copy_only=False))
 

@@ -1,4 +1,4 @@
-"""The stable time order of events."""
+"""The stable time order of events, and its default cuts into training, validation and test."""
 
 import numpy as np
 
@@ -19,6 +19,19 @@ def time_order(time: np.ndarray) -> np.ndarray | None:
     order &= (1 << bits) - 1
     nearly = time.take(order)
     return order if _is_sorted(nearly) else order[np.argsort(nearly, kind="stable")]
+
+
+def quantile_cuts(time: np.ndarray) -> tuple[int, int]:
+    """Where training and validation end in the sorted `time`: its 0.70 and 0.85 quantiles.
+
+    An event on a cut goes to the earlier part, so heavy ties can leave a later part empty.
+    """
+    if not len(time):
+        return 0, 0
+    # No event lies between a quantile and the event just below it, so nothing is interpolated.
+    below = [(len(time) - 1) * percent // 100 for percent in (70, 85)]
+    train_end, val_end = np.searchsorted(time, time[below], side="right")
+    return int(train_end), int(val_end)
 
 
 def _is_sorted(time: np.ndarray) -> bool:

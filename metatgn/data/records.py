@@ -13,7 +13,8 @@ def as_columns(source: Any) -> Mapping[Any, Any]:
     if hasattr(source, "items"):
         return _broadcast(dict(source.items()))
     if isinstance(source, Sequence) and not isinstance(source, bytes):
-        records = [_record(row) for row in source]
+        is_one_record = len(source) > 0 and all(map(_is_cell, source))
+        records = [_record(row) for row in ([source] if is_one_record else source)]
         names = dict.fromkeys(name for record in records for name in record)
         return {name: _column([record.get(name) for record in records]) for name in names}
     raise InputError(

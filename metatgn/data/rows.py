@@ -44,12 +44,12 @@ def parse_rows(
     """
 
     def read_ids(name: str) -> cells.Coded:
-        with table.blame(name):
+        with table.locating_errors(name):
             return read_id_column(columns[name])
 
     def read_times() -> tuple[np.ndarray, np.ndarray | None, TimeStyle]:
         column, style = columns[schema.time], schema.time_style
-        with table.blame(" and ".join(filter(None, [schema.time, schema.time_of_day]))):
+        with table.locating_errors(" and ".join(filter(None, [schema.time, schema.time_of_day]))):
             if schema.time_of_day:
                 column, style = style.join(column, columns[schema.time_of_day])
             time, style = style.read(column, schema.decimal)
@@ -67,10 +67,10 @@ def parse_rows(
 
     labels = event_ids = None
     if schema.label:
-        with table.blame(schema.label):
+        with table.locating_errors(schema.label):
             labels = cells.read_numbers(columns[schema.label], schema.decimal).astype(np.float32)
     if schema.event_id:
-        with table.blame(schema.event_id):
+        with table.locating_errors(schema.event_id):
             codes, values = read_id_column(columns[schema.event_id])
             event_ids = canonical(values).take(codes)
             first = first_occurrences(event_ids)
@@ -88,7 +88,7 @@ def parse_features(
     features = np.empty((len(columns), len(described)), np.float32)
     extended = []
     for position, column in enumerate(described):
-        with table.blame(column.name):
+        with table.locating_errors(column.name):
             if column.categories is None:
                 fix = "To treat the column as categories, prepare it with --categorical."
                 features[:, position] = cells.read_numbers(columns[column.name], decimal, fix)

@@ -63,7 +63,11 @@ def _usual_width(records: Sequence[Record]) -> tuple[int, int]:
 def find_delimiter(lines: list[str]) -> str:
     """The mark that divides the most lines evenly. Spaces, common in cells, come last."""
     shapes = {mark: _usual_width(list(read_records(lines, mark))) for mark in "\t;,|"}
-    scores = {mark: (min(width, 3), rows) for mark, (width, rows) in shapes.items()}
+    filled = sum(bool(line.strip()) for line in lines)
+    scores = {
+        mark: (width > 1 and rows == filled, min(width, 3), rows)
+        for mark, (width, rows) in shapes.items()
+    }
     best = max(scores, key=scores.__getitem__)
     spaced = _usual_width(list(read_records(lines, " ")))[0]
     # KONECT and others separate some columns by tabs and some by spaces.

@@ -66,7 +66,7 @@ def read_ids(source: Source, *, names: Iterable[str] = (), encoding: str | None 
         raise InputError(f"{table.title} has {len(filled)} columns. List one id on each line.")
     ids = pa.array([], pa.string())
     for name in filled:
-        with table.blame(name):
+        with table.locating_errors(name):
             codes, values = read_id_column(columns[name])
         ids = values.take(codes).cast(pa.string())
     if not table.has_header:

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from metatgn.data.dataset import Dataset
 from metatgn.data.encoder import ONE_HOT_CATEGORIES
+from metatgn.data.ordering import quantile_cuts
 from metatgn.data.schema import Column
-from metatgn.data.splits import quantile_cuts
 from metatgn.data.writing import readable_times
 
 

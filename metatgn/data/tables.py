@@ -66,7 +66,7 @@ class Table(ABC):
         return InputError(f"{self.title} ({count}) has no {what}. {found}. {fix}")
 
     @contextmanager
-    def blame(self, name: str) -> Iterator[None]:
+    def locating_errors(self, name: str) -> Iterator[None]:
         """Turn a bad cell of the column `name` into a message that says where it is."""
         try:
             yield

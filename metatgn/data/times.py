@@ -21,7 +21,9 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _ZONE = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
-_CLOCK = re.compile(r"\s*\d\d?:\d\d")
+_CLOCK = re.compile(r"\s*(0 days )?\d\d?:\d\d")
+_COMPACT_DAY = re.compile(r"\d{8}")
+_ROUNDED = r"^\s*\d([.,]\d{1,5})?E\+[1-9]\d\s*$"
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FIX = "Correct it, or give the spelling with --time-format, such as '%d/%m/%Y %H:%M'."
 
@@ -38,7 +40,7 @@ class TimeStyle:
     zoned: bool = False
     clock_digits: int | None = None
 
-    def told(self, time_format: str | None) -> "TimeStyle":
+    def with_format(self, time_format: str | None) -> "TimeStyle":
         """This style, under the user's `--time-format`."""
         if time_format is None:
             return self
@@ -55,7 +57,7 @@ class TimeStyle:
         if column.null_count:
             refuse(column.is_null().to_numpy(), column)
         if looks_like_clock(column) and not self.date_format:
-            problem = "is a time of day. Name its date's column too, as in --time date,time."
+            problem = "is a time of day. Join it to its date, as prepare --time date,time does."
             refuse(np.ones(1, bool), column, problem)
         dated = looks_like_dates(column)
         if self.kind == "date" or (dated and self.kind is None):
@@ -74,17 +76,29 @@ class TimeStyle:
         self, dates: pa.ChunkedArray, clock: pa.ChunkedArray
     ) -> tuple[pa.ChunkedArray, "TimeStyle"]:
         """A column of dates and one of times of day as one column of text, and its style."""
+        if not len(dates):
+            return dates, self
         day_codes, days = coded(dates)
+        if pa.types.is_duration(clock.type):
+            clock = clock.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.time64("ns"))
         clock_codes, hours = coded(clock)
+        # pandas writes 930 as 930.0 once the column has a blank, and a timedelta with its days.
+        hours = pc.replace_substring_regex(hours, r"^0 days |^(\d+)[.,]0$", r"\1")
         refuse(pc.equal(days, "").to_numpy(zero_copy_only=False)[day_codes], dates)
         refuse(pc.equal(hours, "").to_numpy(zero_copy_only=False)[clock_codes], clock)
         days = pc.replace_substring_regex(days, r"[ T]0?0:00(:00(\.0+)?)?Z?$", "")
+        dated = looks_like_dates(pa.chunked_array([days])) or _COMPACT_DAY.fullmatch(str(days[0]))
+        if not (dated or self.date_format):
+            refuse(np.ones(1, bool), dates, "is not a date, so no time of day can join it.")
         digits = self.clock_digits
         if pc.all(pc.ascii_is_decimal(hours)).as_py():
             # Saved as a number, 0900 has lost its leading zero.
             longest = pc.max(pc.binary_length(hours)).as_py()
             digits = digits or longest + longest % 2
             hours = pc.utf8_rpad(pc.utf8_lpad(hours, digits, "0"), 6, "0")
+            valid = pc.match_substring_regex(hours, r"^([01]\d|2[0-3])([0-5]\d){2}$")
+            problem = "is not a time of day as HH, HHMM or HHMMSS. Write it as 15:30:00."
+            refuse(~valid.to_numpy(zero_copy_only=False)[clock_codes], clock, problem)
             hours = pc.replace_substring_regex(hours, r"^(..)(..)(..)$", r"\1:\2:\3")
         hours = pc.replace_substring_regex(hours, r"^(\d:)", r"0\1")
         parts = days.take(day_codes), hours.take(clock_codes), pa.scalar(" ", TEXT)
@@ -177,6 +191,9 @@ def _read_counts(column: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
         if not pa.types.is_floating(column.type):
             column[:100].cast(pa.int64())
             return column.cast(pa.int64()).to_numpy()
+    if is_text(column) and pc.any(pc.match_substring(column, "E+")).as_py():
+        problem = "was rounded by a spreadsheet. Export the times again with all their digits."
+        refuse(pc.match_substring_regex(column, _ROUNDED).to_numpy(), column, problem)
     time = read_numbers(column, decimal, "For dates, pass --time-format.").astype(np.float64)
     refuse(np.isnan(time), column, "is not a time.")
     if (time != np.floor(time)).any():

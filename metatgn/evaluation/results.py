@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from metatgn.config import Negatives, SplitName
 from metatgn.data import Dataset
 from metatgn.errors import InputError
-from metatgn.evaluation.exam import Exam, Ranks, Scores
+from metatgn.evaluation.baselines import EdgeBank, Popularity
 from metatgn.evaluation.metrics import Metrics
-from metatgn.evaluation.negatives import NONE
-from metatgn.evaluation.scorers import EdgeBank, Popularity, Scorer
+from metatgn.evaluation.passes import EvaluationPass, Ranks, Scorer, Scores
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
+from metatgn.task.negatives import NONE
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Evaluation:
     ranking: dict[str, Any] | None
     """With `candidates`: the `most` and the `mean` number of false destinations that an event was
     ranked among, the share of them `filled_at_random`, and the share of events `unranked`."""
-    passes: list[tuple[Exam, dict[str, Scores]]]
+    passes: list[tuple[EvaluationPass, dict[str, Scores]]]
     """The pass over all events, and under the published protocol the one over the inductive."""
 
     @property
@@ -57,11 +57,11 @@ class Evaluation:
     def details(self) -> pa.Table:
         """All that the figures are computed from, with a row for each event of each pass."""
         tables = []
-        for name, (exam, scores) in zip(("all", "inductive"), self.passes, strict=False):
-            negative_src, negative_dst, _ = exam.negatives
+        for name, (one_pass, scores) in zip(("all", "inductive"), self.passes, strict=False):
+            negative_src, negative_dst, _ = one_pass.negatives
             missing = negative_dst == NONE
-            columns = {"pass": [name] * len(exam.events), **self._described(exam.events)}
-            columns["inductive"] = exam.inductive
+            columns = {"pass": [name] * len(one_pass.events), **self._described(one_pass.events)}
+            columns["inductive"] = one_pass.inductive
             for end, nodes in ("src", negative_src), ("dst", negative_dst):
                 ids = self.dataset.nodes.ids(nodes.clip(min=0))
                 columns[f"negative_{end}"] = pc.if_else(missing, None, ids)
@@ -101,31 +101,33 @@ def evaluate_model(
 ) -> Evaluation:
     _check(split, negatives, candidates, batch_size)
     protocol = model.config.protocol
-    main = Exam.of(task, protocol, split, negatives)
-    own_pass = main.inductive_pass() if protocol == "published" and main.inductive.any() else None
+    main = EvaluationPass.of(task, protocol, split, negatives)
+    inductive_pass = (
+        main.inductive_pass() if protocol == "published" and main.inductive.any() else None
+    )
     edgebank, popularity = EdgeBank(task.dataset), Popularity(task.dataset)
-    scorers: dict[str, Callable[[Exam], Scorer]] = {
-        "model": lambda exam: exam.scorer(model, batch_size),
+    scorers: dict[str, Callable[[EvaluationPass], Scorer]] = {
+        "model": lambda one_pass: one_pass.scorer(model, batch_size),
         "edgebank": lambda _: edgebank,
         "popularity": lambda _: popularity,
     }
 
     passes, ranking = [], None
-    for exam in filter(None, (main, own_pass)):
+    for one_pass in filter(None, (main, inductive_pass)):
         scores = {}
         for name, scorer in scorers.items():
-            scores[name] = exam.score(scorer(exam), progress)
+            scores[name] = one_pass.score(scorer(one_pass), progress)
             if candidates is not None:
-                ranks = exam.rank(
-                    scorer(exam), None if candidates == "all" else candidates, progress
+                ranks = one_pass.rank(
+                    scorer(one_pass), None if candidates == "all" else candidates, progress
                 )
                 scores[name] = replace(scores[name], rank=ranks.rank)
                 ranking = ranking or _describe_ranking(ranks)
-        passes.append((exam, scores))
+        passes.append((one_pass, scores))
 
     results = {}
     for name, found in passes[0][1].items():
-        inductive = passes[1][1][name] if own_pass else found[main.inductive]
+        inductive = passes[1][1][name] if inductive_pass else found[main.inductive]
         results[name] = {"test": found.metrics(protocol), "inductive": inductive.metrics(protocol)}
     own = results.pop("model")
     assert own["test"] is not None
@@ -150,12 +152,12 @@ def _describe_ranking(ranks: Ranks) -> dict[str, Any]:
     }
 
 
-def _describe_negatives(exam: Exam, popularity: Scores) -> dict[str, Any]:
+def _describe_negatives(one_pass: EvaluationPass, popularity: Scores) -> dict[str, Any]:
     """Shares of the events. A destination is cold until its first event."""
-    _, dst, at_random = exam.negatives
+    _, dst, at_random = one_pass.negatives
     return {
-        "strategy": exam.strategy,
-        "filled_at_random": 0.0 if exam.strategy == "random" else float(at_random.mean()),
+        "strategy": one_pass.strategy,
+        "filled_at_random": 0.0 if one_pass.strategy == "random" else float(at_random.mean()),
         "missing": float(np.mean(dst == NONE)),
         "cold_positives": float(np.mean(popularity.positive == 0)),
         "cold_negatives": float(np.mean(popularity.negative == 0)),

@@ -2,7 +2,16 @@
 
 from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import NeighborLists, Plan
-from metatgn.memory.replay import Reading, Replay, Step
+from metatgn.memory.replay import NeighborMode, Replay, Step
 from metatgn.memory.tower import CELLS, Tower
 
-__all__ = ["CELLS", "EventFeatures", "NeighborLists", "Plan", "Reading", "Replay", "Step", "Tower"]
+__all__ = [
+    "CELLS",
+    "EventFeatures",
+    "NeighborLists",
+    "NeighborMode",
+    "Plan",
+    "Replay",
+    "Step",
+    "Tower",
+]

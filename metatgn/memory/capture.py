@@ -1,7 +1,7 @@
 """Runs whole steps from CUDA graphs, so that each costs the host one upload and one launch.
 
-A graph holds addresses and shapes. So plans are padded, and each capacity has one parcel that all
-its plans pass through. On the CPU the same happens, with a plain call in place of the graph.
+A graph holds addresses and shapes. So plans are padded, and each capacity has one buffer that
+all its plans pass through. On the CPU the same happens, with a plain call in place of the graph.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,11 +13,11 @@ import torch
 from metatgn.memory.padding import Capacity, pad
 from metatgn.memory.plan import Plan
 from metatgn.memory.replay import Replay, Step
-from metatgn.memory.upload import Parcel, Uploader
+from metatgn.memory.upload import StagingBuffer, Uploader
 
 Work = Callable[[], None]
 Record = Callable[[Work], Work]
-"""Takes work without doing it, and returns a way to do it any number of times."""
+"""Captures work without running it, and returns a function that replays it."""
 
 
 @contextmanager
@@ -31,27 +31,28 @@ def captured(
     """
     device = replay.table.device
     resident, uploader = replay.features.resident(device), Uploader(device)
-    parcels: dict[Capacity, Parcel] = {}
+    buffers: dict[Capacity, StagingBuffer] = {}
     recordings: dict[Capacity, Work] = {}
 
-    def step(parcel: Parcel) -> None:
-        plan = parcel.plan
-        features = parcel.features if resident is None else resident.index_select(0, plan.events)
+    def step(staging: StagingBuffer) -> None:
+        plan = staging.plan
+        features = staging.features if resident is None else resident.index_select(0, plan.events)
         work(replay.run(plan, features))
 
     def run(plan: Plan) -> None:
         capacity = Capacity.of(plan, batch_size)
         plan = pad(plan, capacity)
         features = replay.features.take(plan.events) if resident is None else torch.empty(0)
-        if first := capacity not in parcels:
-            parcels[capacity] = Parcel(plan, features, device)
-        uploader.send(plan, features, parcels[capacity])
+        first = capacity not in buffers
+        if first:
+            buffers[capacity] = StagingBuffer(plan, features, device)
+        uploader.send(plan, features, buffers[capacity])
         # What is made on first use, such as the optimiser's state, must be made outside a graph.
         # This real step does that, so there is no warm-up to undo.
         if first:
-            return step(parcels[capacity])
+            return step(buffers[capacity])
         if capacity not in recordings:
-            recordings[capacity] = record(partial(step, parcels[capacity]))
+            recordings[capacity] = record(partial(step, buffers[capacity]))
         return recordings[capacity]()
 
     with _recorder(device) as record:
@@ -60,7 +61,7 @@ def captured(
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """The default stream cannot be captured. One other serves: cuBLAS keeps memory for each."""
+    """The default stream cannot be captured. One is shared, as cuBLAS keeps memory for each."""
     return torch.cuda.Stream(device)
 
 

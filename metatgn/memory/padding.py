@@ -26,8 +26,10 @@ class Capacity(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, predictions: int) -> "Capacity":
-        """Shapes decide the order of torch's sums, so for a run to repeat after it is resumed,
-        they must not depend on earlier plans."""
+        """The capacity for this plan, whatever plans came before it.
+
+        Shapes decide the order of torch's sums, so a resumed run must choose the same ones.
+        """
         updates = _round_up(plan.gaps.shape[0])
         needs = plan.loads.shape[0] + 1, plan.commit_slots.shape[0], plan.events.shape[0], updates
         queries = predictions * plan.query_rows.shape[1]
@@ -39,10 +41,14 @@ def _round_up(size: int) -> int:
 
 
 class _Rule(NamedTuple):
+    """How one member of a plan is padded."""
+
     length: int
     fill: int | Literal["last", "position"] = 0
     holds_rows: bool = False
+    """Its values are row numbers, which move up behind the spare loads."""
     by_row: bool = False
+    """It has an entry for each row, so its entries move up too."""
 
 
 def _rules(plan: Plan, capacity: Capacity) -> dict[str, _Rule]:
@@ -76,6 +82,7 @@ def _rules(plan: Plan, capacity: Capacity) -> dict[str, _Rule]:
         "query_rows": _Rule(predictions, holds_rows=True),
         "query_ages": _Rule(predictions),
         "history": _Rule(predictions),
+        "terms": _Rule(predictions),
         **lists("neighbor_", queries, plan.neighbor_rows.shape[1]),
         **lists("update_neighbor_", updates, plan.update_neighbor_rows.shape[1]),
     }
@@ -94,9 +101,9 @@ def pad(plan: Plan, capacity: Capacity) -> Plan:
 
 def _pad(values: np.ndarray, rule: _Rule, shift: int) -> np.ndarray:
     padded = np.zeros((rule.length, *values.shape[1:]), values.dtype)
-    first = shift * rule.by_row
+    first = shift if rule.by_row else 0
     end = first + len(values)
-    padded[first:end] = values + (values >= 0) * np.int32(shift) if rule.holds_rows else values
+    padded[first:end] = np.where(values >= 0, values + shift, values) if rule.holds_rows else values
     if rule.fill == "position":
         padded[end:] = np.arange(end, rule.length)
     elif rule.fill:

@@ -14,6 +14,21 @@ class NeighborLists(NamedTuple):
     reader_offsets: Tensor
     reader_positions: Tensor
 
+    def for_forward(self) -> dict[str, Tensor]:
+        """As a kernel's arguments."""
+        return {
+            "neighbor_rows": self.rows,
+            "neighbor_events": self.events,
+            "neighbor_ages": self.ages,
+        }
+
+    def for_backward(self) -> dict[str, Tensor]:
+        """The further arguments of a backward kernel."""
+        return {
+            "neighbor_reader_offsets": self.reader_offsets,
+            "neighbor_reader_positions": self.reader_positions,
+        }
+
 
 class Plan(NamedTuple):
     loads: Tensor
@@ -47,6 +62,9 @@ class Plan(NamedTuple):
     neighbor_reader_offsets: Tensor
     neighbor_reader_positions: Tensor
     history: Tensor
+
+    terms: Tensor
+    """For each prediction, whatever the loss needs beside its logits. The planner never sees it."""
 
     @classmethod
     def from_arrays(cls, members: dict[str, Any]) -> "Plan":

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from metatgn.config import Augmentation
 from metatgn.feed import Feed
+from metatgn.memory.plan import NeighborLists
 
 
 def encode(gaps: Tensor, frequencies: Tensor) -> Tensor:
@@ -74,16 +75,12 @@ def predict(
 
 
 def neighbors(
-    states: Tensor,
-    features: Tensor,
-    frequencies: Tensor,
-    rows: Tensor,
-    events: Tensor,
-    ages: Tensor,
+    states: Tensor, features: Tensor, frequencies: Tensor, lists: NeighborLists
 ) -> Tensor:
     """[queries, k, width]: the state, features and encoded age of each neighbour in the lists."""
     features = nn.functional.pad(features, (0, 0, 0, 1))  # An empty place names event 0.
-    return torch.cat([states[rows], features[events], encode(ages, frequencies)], 2)
+    parts = states[lists.rows], features[lists.events], encode(lists.ages, frequencies)
+    return torch.cat(parts, 2)
 
 
 def attend(query: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor) -> Tensor:
@@ -92,7 +89,7 @@ def attend(query: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor) -
     return torch.einsum("hqk,qkw->hqw", scores.softmax(-1) * present * dropout, neighbors)
 
 
-def summarize(
+def multi_head(
     queries: Tensor,
     key: Tensor,
     value: Tensor,
@@ -115,6 +112,6 @@ def attention_layer(
     layer: Any, own: Tensor, neighbors: Tensor, present: Tensor, dropout: Tensor
 ) -> Tensor:
     """With the weights of an `AttentionLayer`."""
-    projected = layer.scale * layer.query(own), layer.key.weight, layer.value.weight
-    summaries = summarize(*projected, layer.heads, neighbors, present, dropout)
-    return layer.output(layer.merge(torch.cat([summaries, own], 1)).relu())
+    queries, key, value = layer.scale * layer.query(own), layer.key.weight, layer.value.weight
+    attended = multi_head(queries, key, value, layer.heads, neighbors, present, dropout)
+    return layer.output(layer.merge(torch.cat([attended, own], 1)).relu())

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,11 +17,12 @@ from metatgn.memory import ops
 from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import Plan
 from metatgn.memory.tower import Tower
-from metatgn.memory.upload import Parcel, Uploader
+from metatgn.memory.upload import StagingBuffer, Uploader
 
-Reading = Literal["queries", "updates", "two hops"]
+NeighborMode = Literal["queries", "updates", "two hops"]
 """Who reads neighbours: a query, the other end of an update, or a query and its neighbours too."""
-Audience = Literal["memory", "neighbors", "history"]
+FeedTarget = Literal["memory", "neighbors", "history"]
+"""What a feed goes to: the node states, the lists of neighbours, or the history features."""
 
 MAX_COPIES = 2048
 """The most copies in one step, unless its batch calls for more. Older ones run without gradient."""
@@ -62,31 +63,33 @@ class Replay:
         augmentation: Augmentation = PLAIN,
         *,
         neighbors: int = 0,
-        reading: Reading = "queries",
+        neighbor_mode: NeighborMode = "queries",
         history: bool = False,
         train_batch: int = 0,
         batched: int = 0,
     ) -> None:
         self.tower, self.clock, self.features = tower, clock, features
-        self._most = max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels)
+        self._max_copies = max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels)
         self.planner = _core.Planner(
             levels=augmentation.levels,
             period=augmentation.period,
             cross_level=augmentation.cross_level,
             neighbors=neighbors,
-            reading=reading,
+            neighbor_mode=neighbor_mode,
             batch=batched,
-            max_copies=self._most,
+            max_copies=self._max_copies,
             gradient=train_batch > 0,
             history=clock.decay_scales if history else None,
         )
         self.planner.grow(nodes)
         self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)
         self._gradient = train_batch > 0
-        takes = tower.cell is not None, neighbors > 0, history
-        self._held: dict[Audience, deque[Feed]] = {
-            name: deque() for name, taken in zip(get_args(Audience), takes, strict=True) if taken
+        used: dict[FeedTarget, bool] = {
+            "memory": tower.cell is not None,
+            "neighbors": neighbors > 0,
+            "history": history,
         }
+        self._held = {target: deque[Feed]() for target in used if used[target]}
         self._uploader = None if self.table.is_cpu else Uploader(self.table.device)
 
     def grow(self, nodes: int) -> None:
@@ -96,10 +99,10 @@ class Replay:
             spare = self.table.new_zeros(missing + len(self.table) // 8, self.tower.dim)
             self.table = torch.cat([self.table, spare])
 
-    def feed(self, feed: Feed, *only: Audience) -> None:
+    def feed(self, feed: Feed, *only: FeedTarget) -> None:
         """Queue copies. Each takes effect just before the first prediction after its release."""
-        for audience, held in self._held.items():
-            if audience in only or not only:
+        for target, held in self._held.items():
+            if target in only or not only:
                 held.extend(feed[first : first + BLOCK] for first in range(0, len(feed), BLOCK))
 
     @property
@@ -107,7 +110,7 @@ class Replay:
         """How many copies memory has been given and has not taken yet."""
         return self.planner.pending + sum(map(len, self._held.get("memory", ())))
 
-    def history(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+    def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """The history features that `plans` would give for these predictions, and nothing else."""
         nodes = np.ascontiguousarray(nodes, np.int32)
         ticks, stamps = self.clock.ticks(time), self.clock.stamps(time)
@@ -115,20 +118,26 @@ class Replay:
         features = self.planner.describe(nodes, ticks, stamps)
         return torch.from_numpy(features).to(self.table.device)
 
-    def plans(self, nodes: np.ndarray, time: np.ndarray, batch_size: int) -> Iterator[Plan]:
+    def plans(
+        self, nodes: np.ndarray, time: np.ndarray, batch_size: int, terms: np.ndarray | None = None
+    ) -> Iterator[Plan]:
         """Plan a prediction for each row of `nodes`, in time order. Execute each plan in turn.
 
         A row is an event's source and destination, then any other nodes to read; -1 is no node.
-        A plan may hold fewer than `batch_size` predictions, or none.
+        A plan may hold fewer than `batch_size` predictions, or none. It carries their rows of
+        `terms`.
         """
+        terms = np.empty((len(nodes), 0), np.float32) if terms is None else terms
         nodes = np.ascontiguousarray(nodes, np.int32)
         ticks, stamps = self.clock.ticks(time), self.clock.stamps(time)
         done = 0
         while done < len(nodes):
             batch = slice(done, done + batch_size)
             self._hand_over(ticks[batch])
-            asked = nodes[batch], ticks[batch], stamps[batch]
-            plan = Plan.from_arrays(self.planner.step(*asked, torch.get_num_threads()))
+            threads = torch.get_num_threads()
+            members = self.planner.step(nodes[batch], ticks[batch], stamps[batch], threads)
+            members["terms"] = terms[done : done + len(members["query_rows"])]
+            plan = Plan.from_arrays(members)
             done += plan.predictions
             yield plan
 
@@ -137,9 +146,9 @@ class Replay:
         features = self.features.take(plan.events)
         if self._uploader is None:
             return self.run(plan, features)
-        parcel = Parcel(plan, features, self.table.device)
-        self._uploader.send(plan, features, parcel)
-        return self.run(parcel.plan, parcel.features)
+        staging = StagingBuffer(plan, features, self.table.device)
+        self._uploader.send(plan, features, staging)
+        return self.run(staging.plan, staging.features)
 
     def run(self, plan: Plan, features: Tensor) -> Step:
         """Run a plan that is on the tower's device, with the features of its events."""
@@ -156,10 +165,10 @@ class Replay:
                 yield step
 
     def _hand_over(self, ticks: np.ndarray) -> None:
-        """Give the planner the blocks that a step at these times needs. It would copy any more."""
-        for audience, held in self._held.items():
+        """Feed only the blocks that this step needs, as the planner copies whatever it is given."""
+        for target, held in self._held.items():
             while held and len(ticks) and held[0].release[0] < ticks[-1]:
-                if audience == "memory" and self.planner.pending > 2 * self._most:
+                if target == "memory" and self.planner.pending > 2 * self._max_copies:
                     break
-                self.planner.feed(**vars(held.popleft()), audience=audience)
+                self.planner.feed(**vars(held.popleft()), target=target)
                 self.planner.release(ticks[0])

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from metatgn.memory import ops, reference
+from metatgn.memory.dyrep import NeighborMessage
 from metatgn.memory.plan import Plan
-from metatgn.memory.summary import Summary
+from metatgn.memory.recurrence import Recurrence, cell_weights
 from metatgn.registry import Registry
 
 Cell = Callable[[int, int], nn.Module]
@@ -23,7 +24,7 @@ class Tower(nn.Module):
 
     `nn.GRUCell` and the tanh `nn.RNNCell` run in the fused kernel. Any other cell runs wave by
     wave in plain torch. With no cell, all states stay zero. With `heads`, the other end adds to its
-    state an attention summary of its neighbours.
+    state its attention over its neighbours.
     """
 
     frequencies: Tensor
@@ -35,7 +36,7 @@ class Tower(nn.Module):
         self.dim = dim
         self.message_width = dim + features + len(frequencies)
         self.cell = cell(self.message_width, dim) if cell else None
-        self.summary = Summary(dim, self.message_width, heads) if heads else None
+        self.neighbor_message = NeighborMessage(dim, self.message_width, heads) if heads else None
         self.register_buffer("frequencies", torch.tensor(frequencies, dtype=torch.float64))
 
     @property
@@ -44,7 +45,7 @@ class Tower(nn.Module):
         if cell is None:
             return True
         tanh = type(cell) is nn.RNNCell and cell.nonlinearity == "tanh"
-        has_kernel = self.summary is None or self.frequencies.is_cpu
+        has_kernel = self.neighbor_message is None or self.frequencies.is_cpu
         return (tanh or type(cell) is nn.GRUCell) and cell.bias is True and has_kernel
 
     def forward(self, table: Tensor, features: Tensor, plan: Plan) -> Tensor:
@@ -54,28 +55,11 @@ class Tower(nn.Module):
             return table.new_zeros(plan.loads.shape[0] + plan.gaps.shape[0], self.dim)
         if not self.fused:
             return self._wave_by_wave(cell, ops.take(table, plan.loads), features, plan)
-        if self.summary is not None:
+        assert isinstance(cell, nn.RNNCellBase)
+        if self.neighbor_message is not None:
             loaded = ops.take(table, plan.loads)
-            return self.summary.fused(cell, loaded, features, self.frequencies, plan)
-        rows, _, _ = ops.tower(
-            table,
-            plan.loads,
-            features[: plan.update_events],
-            self.frequencies,
-            cell.weight_ih,
-            cell.weight_hh,
-            cell.bias_ih,
-            cell.bias_hh,
-            plan.update_inputs,
-            plan.update_event,
-            plan.gaps,
-            plan.order,
-            plan.waves,
-            plan.live_waves,
-            plan.update_reader_offsets,
-            plan.update_reader_positions,
-        )
-        return rows
+            return self.neighbor_message.fused(cell, loaded, features, self.frequencies, plan)
+        return Recurrence(table, features, self.frequencies, plan)(**cell_weights(cell))
 
     def _wave_by_wave(
         self, cell: nn.Module, loaded: Tensor, features: Tensor, plan: Plan
@@ -85,18 +69,19 @@ class Tower(nn.Module):
             [features[plan.update_event], reference.encode(plan.gaps, self.frequencies)], 1
         )
         lists, messages = plan.update_neighbors, loaded.new_empty(len(plan.gaps), self.dim)
-        if self.summary is not None:
+        if self.neighbor_message is not None:
             # All of each neighbour but its state is known before the first wave.
-            known = reference.neighbors(rows[:, :0], features, self.frequencies, *lists[:3])
+            known = reference.neighbors(rows[:, :0], features, self.frequencies, lists)
         for first, end in pairwise(plan.waves.tolist()):
             updates = plan.order[first:end].long()
             own, other = (ops.gather(rows, side) for side in plan.update_inputs[updates].unbind(1))
-            if self.summary is not None:
+            if self.neighbor_message is not None:
                 read = lists.rows[updates]
                 states = ops.gather(rows, read.clamp(min=0).flatten()).unflatten(0, read.shape)
-                other = self.summary(other, torch.cat([states, known[updates]], 2), read >= 0)
+                other = self.neighbor_message(
+                    other, torch.cat([states, known[updates]], 2), read >= 0
+                )
                 messages.index_copy_(0, updates, other.detach())
-            rows.index_copy_(
-                0, len(loaded) + updates, cell(torch.cat([other, details[updates]], 1), own)
-            )
-        return rows if self.summary is None else torch.cat([rows, messages])
+            message = torch.cat([other, details[updates]], 1)
+            rows.index_copy_(0, len(loaded) + updates, cell(message, own))
+        return rows if self.neighbor_message is None else torch.cat([rows, messages])

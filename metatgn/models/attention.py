@@ -13,22 +13,27 @@ from metatgn.task import Task
 
 
 class NeighborAttention(Embedding):
-    """TGN's."""
+    """TGN's embedding: one layer of attention."""
 
     def __init__(self, config: Config, task: Task, tower: Tower) -> None:
         super().__init__(config, task, tower)
         self.layer = AttentionLayer(config.dim, tower.message_width, config.heads, config.dropout)
 
     def forward(self, step: Step) -> Tensor:
-        asked = step.plan.query_rows.flatten(), step.plan.neighbors
-        return self.layer(
-            step.rows, Neighborhood(*asked, step.features, self.frequencies, step.constant_rows)
+        plan = step.plan
+        neighborhood = Neighborhood(
+            plan.query_rows.flatten(),
+            plan.neighbors,
+            step.features,
+            self.frequencies,
+            step.constant_rows,
         )
+        return self.layer(step.rows, neighborhood)
 
 
 class TwoLayerAttention(NeighborAttention):
-    """TGAT's. The plan's updates stand for the first layer: of each query, and of each of its
-    neighbours at the time when the two met."""
+    """TGAT's embedding. The plan's updates stand for the first layer: of each query,
+    and of each of its neighbours at the time when the two met."""
 
     def __init__(self, config: Config, task: Task, tower: Tower) -> None:
         super().__init__(config, task, tower)
@@ -39,6 +44,6 @@ class TwoLayerAttention(NeighborAttention):
     def forward(self, step: Step) -> Tensor:
         plan, loaded, states = step.plan, step.plan.loads.shape[0], step.rows + self.blank
         updates = torch.arange(loaded, states.shape[0], dtype=torch.int32, device=states.device)
-        around = Neighborhood(updates, plan.update_neighbors, step.features, self.frequencies, 0)
-        rows = torch.cat([states[:loaded], self.first(states, around)])
+        first_hop = Neighborhood(updates, plan.update_neighbors, step.features, self.frequencies, 0)
+        rows = torch.cat([states[:loaded], self.first(states, first_hop)])
         return super().forward(replace(step, rows=rows, constant_rows=0))

@@ -1,61 +1,91 @@
-"""What each named model is made of, and which options it can obey."""
+"""What each named model is made of, and which options it supports."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from metatgn.config import HARD_NEGATIVES, TOWER_OPTIONS, Config, flag
 from metatgn.errors import InputError
-from metatgn.memory import Reading
+from metatgn.memory import NeighborMode
 from metatgn.models.attention import NeighborAttention, TwoLayerAttention
 from metatgn.models.decoders import Decoder, PairSeen, TwoLayers
 from metatgn.models.embeddings import Embedding, NoEmbedding, ProjectedState, State
 from metatgn.models.walks import WalkVectors
 from metatgn.registry import Registry
 
-MEMORY = frozenset({"augment", "alternate", *TOWER_OPTIONS, "cell", "updates", "history"})
-ATTENTION = frozenset({"neighbors", "heads", "dropout", "history"})
+MEMORY_OPTIONS = frozenset({"augment", "alternate", *TOWER_OPTIONS, "cell", "updates", "history"})
+ATTENTION_OPTIONS = frozenset({"neighbors", "heads", "dropout", "history"})
+_SWITCHES = ("augment", "alternate", "history")
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """A kind of model. docs/extending.md is the contract."""
+
     embedding: type[Embedding]
-    obeys: frozenset[str]
-    """Of the options in `MEMORY` and `ATTENTION`."""
+    supports: frozenset[str]
+    """Which of `MEMORY_OPTIONS` and `ATTENTION_OPTIONS` apply to it. The others are refused."""
     cell: str | None = None
-    reading: Reading | None = None
+    """The default cell of its memory. With None it has no memory, and all states are zero."""
+    neighbor_mode: NeighborMode | None = None
     decoder: Callable[[Config], Decoder] = TwoLayers
     inductive: bool = True
+    """Whether its weights mean anything for nodes that training never saw."""
+    options: Mapping[str, bool | int | float | str] = field(default_factory=dict)
+    """Its own options, with their defaults. They reach it as `config.model_options`."""
 
-    def settle(self, config: Config) -> Config:
+    @property
+    def unsupported(self) -> frozenset[str]:
+        return (MEMORY_OPTIONS | ATTENTION_OPTIONS) - self.supports
+
+    def resolve(self, config: Config) -> Config:
         """The same configuration with nothing left to a default that a later release may change."""
-        for name in sorted((MEMORY | ATTENTION) - self.obeys):
+        for name in sorted(self.unsupported):
             value = getattr(config, name)
-            if value != getattr(Config, name) and (name, value) not in _ALWAYS_OBEYED:
+            switched_off = name in _SWITCHES and value is False
+            if value != getattr(Config, name) and not switched_off:
                 raise InputError(f"{flag(name)} does not apply to --model {config.model}. Drop it.")
-        augment = "augment" in self.obeys and config.augment is not False
-        history = "history" in self.obeys and config.history is not False
-        tower = asdict(config.augmentation) if augment else {}
-        hard = HARD_NEGATIVES * history if config.hard_negatives is None else config.hard_negatives
-        settled: dict[str, Any] = {
+        augment = "augment" in self.supports and config.augment is not False
+        history = "history" in self.supports and config.history is not False
+        resolved: dict[str, Any] = {
+            "cell": config.cell or self.cell,
             "alternate": augment and config.alternates,
             "augment": augment,
             "history": history,
-            "hard_negatives": hard,
+            "model_options": self._own_options(config) or None,
         }
-        return replace(config, cell=config.cell or self.cell, **settled | tower)
+        if config.hard_negatives is None:
+            resolved["hard_negatives"] = HARD_NEGATIVES if history else 0.0
+        if augment:
+            resolved |= asdict(config.augmentation)
+        return replace(config, **resolved)
 
+    def _own_options(self, config: Config) -> dict[str, Any]:
+        chosen = dict(self.options)
+        for name, value in (config.model_options or {}).items():
+            if name not in self.options:
+                offered = ", ".join(self.options) or "none"
+                raise InputError(
+                    f"--model {config.model} has no option {name!r}. It has {offered}."
+                )
+            kind = type(self.options[name])
+            if kind is not str and type(value) not in (kind, int if kind is float else kind):
+                raise InputError(
+                    f"The option {name} of --model {config.model} takes a value like "
+                    f"{self.options[name]}, not {value!r}."
+                )
+            chosen[name] = kind(value)
+        return chosen
 
-_ALWAYS_OBEYED = [("augment", False), ("alternate", False), ("history", False)]
 
 MODELS: Registry[Backbone] = Registry(
     "model",
     "metatgn.models",
     {
-        "tgn": Backbone(NeighborAttention, MEMORY | ATTENTION, "gru", "queries"),
-        "dyrep": Backbone(State, MEMORY | {"neighbors", "heads"}, "rnn", "updates"),
-        "jodie": Backbone(ProjectedState, MEMORY, "rnn"),
-        "tgat": Backbone(TwoLayerAttention, ATTENTION, reading="two hops"),
+        "tgn": Backbone(NeighborAttention, MEMORY_OPTIONS | ATTENTION_OPTIONS, "gru", "queries"),
+        "dyrep": Backbone(State, MEMORY_OPTIONS | {"neighbors", "heads"}, "rnn", "updates"),
+        "jodie": Backbone(ProjectedState, MEMORY_OPTIONS, "rnn"),
+        "tgat": Backbone(TwoLayerAttention, ATTENTION_OPTIONS, neighbor_mode="two hops"),
         "ctdne": Backbone(WalkVectors, frozenset({"history"}), inductive=False),
         "edgebank": Backbone(NoEmbedding, frozenset({"updates"}), decoder=PairSeen),
     },

@@ -1,15 +1,15 @@
 """From two embeddings, and perhaps the pair's history features, to the logit of a link."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from metatgn import _core
 from metatgn.config import Config
 from metatgn.memory import ops
+from metatgn.memory.ops import Tensors
 
 HISTORY_WIDTH = 64
+_SATURATED_LOGIT = 1000.0
 
 
 class Decoder(nn.Module):
@@ -17,9 +17,10 @@ class Decoder(nn.Module):
 
     source: nn.Module
     candidate: nn.Module
-    reads_history: bool
+    reads_history = False
 
     def forward(self, embeddings: Tensor, history: Tensor) -> Tensor:
+        """[predictions, nodes - 1] logits, of links from each one's first node to the others."""
         source, candidates = embeddings.split_with_sizes([1, embeddings.shape[1] - 1], 1)
         return self.join(self.source(source), self.candidate(candidates), history)
 
@@ -40,60 +41,72 @@ class TwoLayers(Decoder):
         self.reads_history = bool(config.history)
         if self.reads_history:
             self.history = nn.Linear(_core.HISTORY_FEATURES, HISTORY_WIDTH)
-            self.summary = nn.Linear(HISTORY_WIDTH, config.dim, bias=False)
+            self.history_output = nn.Linear(HISTORY_WIDTH, config.dim, bias=False)
 
     def forward(self, embeddings: Tensor, history: Tensor) -> Tensor:
         if not ops.on_host(embeddings):
             return super().forward(embeddings, history)
-        source, output, new = self.source, self.output, embeddings.new_empty
-        weights = source.weight, self.candidate.weight, output.weight, source.bias, output.bias
-        of_history: tuple[Tensor, ...]
+        source, output = self.source, self.output
+        weight: Tensor
+        bias: Tensor
+        output_weight: Tensor
         if self.reads_history:
-            of_history = self.history.weight, self.history.bias, self.summary.weight
-        else:
-            of_history = new(0, 0), new(0), new(embeddings.shape[2], 0)
-        return _Fused.apply(history, embeddings.contiguous(), *weights, *of_history)
+            weight, bias = self.history.weight, self.history.bias
+            output_weight = self.history_output.weight
+        else:  # To the kernel, that is a layer with no units.
+            weight, bias = embeddings.new_empty(0, 0), embeddings.new_empty(0)
+            output_weight = embeddings.new_empty(embeddings.shape[2], 0)
+        return _FusedDecoder(history, embeddings.shape[1])(
+            embeddings=embeddings.flatten(0, 1).contiguous(),
+            source_weight=source.weight,
+            source_bias=source.bias,
+            candidate_weight=self.candidate.weight,
+            output_weight=output.weight,
+            output_bias=output.bias,
+            history_weight=weight,
+            history_bias=bias,
+            history_output_weight=output_weight,
+        )
 
     def join(self, sources: Tensor, candidates: Tensor, history: Tensor) -> Tensor:
         hidden = sources + candidates
         if self.reads_history:
-            hidden += self.summary(self.history(history).relu_())
+            hidden += self.history_output(self.history(history).relu_())
         return self.output(hidden.relu_()).squeeze(-1)
 
 
-_WEIGHTS = (
-    *("source_weight", "candidate_weight", "output_weight", "source_bias", "output_bias"),
-    *("history_weight", "history_bias", "summary_weight"),
-)
+class _FusedDecoder(ops.Operation):
+    """`TwoLayers` on the CPU, where calling its many small operations would take the longest."""
 
+    def __init__(self, history: Tensor, nodes: int) -> None:
+        self._nodes, self._shared = nodes, {"history": history.flatten(0, 1)}
 
-class _Fused(torch.autograd.Function):
-    """`TwoLayers` on the CPU, where its many small operations would cost more than their sums."""
-
-    @staticmethod
-    def forward(ctx: Any, history: Tensor, embeddings: Tensor, *weights: Tensor) -> Tensor:
-        (count, nodes, dim), new = embeddings.shape, embeddings.new_empty
-        logits = new(count, nodes - 1)
-        ctx.shared = dict(
-            zip(_WEIGHTS, weights, strict=True),
-            nodes=nodes,
-            embeddings=embeddings.flatten(0, 1),
-            history=history.flatten(0, 1),
-            summary=new(logits.numel(), weights[-1].shape[1]),
-            hidden=new(logits.numel(), dim),
+    def forward(self, inputs: Tensors) -> Tensor:
+        embeddings = inputs["embeddings"]
+        logits = embeddings.new_empty(embeddings.shape[0] // self._nodes, self._nodes - 1)
+        dim, units = inputs["history_output_weight"].shape
+        self._shared["history_hidden"] = embeddings.new_empty(logits.numel(), units)
+        self._shared["hidden"] = embeddings.new_empty(logits.numel(), dim)
+        ops.launch(
+            _core.decoder_forward,
+            nodes=self._nodes,
+            **inputs,
+            **self._shared,
+            logits=logits.view(-1),
         )
-        ops.launch(_core.decoder_forward, **ctx.shared, logits=logits.view(-1))
         return logits
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        shared, d_logits = ctx.shared, grads[0].contiguous().view(-1)
-        results = {
-            f"d_{name}": torch.empty_like(shared[name]) for name in ("embeddings", *_WEIGHTS)
-        }
-        ops.launch(_core.decoder_backward, **shared, d_logits=d_logits, **results)
-        d_embeddings, *d_weights = results.values()
-        return None, d_embeddings.unflatten(0, (-1, shared["nodes"])), *d_weights
+    def backward(self, inputs: Tensors, d_result: Tensor) -> Tensors:
+        gradients = ops.empty_gradients(inputs)
+        ops.launch(
+            _core.decoder_backward,
+            nodes=self._nodes,
+            **inputs,
+            **self._shared,
+            d_logits=d_result.view(-1),
+            **gradients,
+        )
+        return gradients
 
 
 class PairSeen(Decoder):
@@ -106,4 +119,5 @@ class PairSeen(Decoder):
         self.source = self.candidate = nn.Identity()
 
     def join(self, sources: Tensor, candidates: Tensor, history: Tensor) -> Tensor:
-        return 2000 * history[..., 0] - 1000
+        has_occurred = history[..., 0] > 0
+        return torch.where(has_occurred, _SATURATED_LOGIT, -_SATURATED_LOGIT)

@@ -18,17 +18,17 @@ class Model(nn.Module):
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__()
         self.backbone = backbone = MODELS[config.model]
-        self.config = config = backbone.settle(config)
+        self.config = config = backbone.resolve(config)
         self.tower = Tower(
             CELLS[config.cell] if config.cell else None,
             config.dim,
             task.edge_encoder.width,
             task.clock.frequencies(config.dim),
-            heads=config.heads if backbone.reading == "updates" else 0,
+            heads=config.heads if backbone.neighbor_mode == "updates" else 0,
         )
         self.embedding = backbone.embedding(config, task, self.tower)
         self.decoder = backbone.decoder(config)
-        width = task.node_encoder.width * self.embedding.reads_states
+        width = task.node_encoder.width if self.embedding.reads_states else 0
         self.node_projection = nn.Linear(width, config.dim, bias=False) if width else None
         self.register_buffer("node_features", torch.tensor(task.node_features), persistent=False)
 
@@ -47,15 +47,15 @@ class Model(nn.Module):
     ) -> Replay:
         """An empty memory for this model. In training mode it carries gradient through the events
         of a batch, or through `span` of them if that is more."""
-        config, reading = self.config, self.backbone.reading
+        config, neighbor_mode = self.config, self.backbone.neighbor_mode
         return Replay(
             self.tower,
             clock,
             nodes,
             features,
             augmentation,
-            neighbors=config.neighbors if reading else 0,
-            reading=reading or "queries",
+            neighbors=config.neighbors if neighbor_mode else 0,
+            neighbor_mode=neighbor_mode or "queries",
             history=self.decoder.reads_history,
             train_batch=max(config.batch_size, span) if self.training else 0,
             batched=config.batch_size if config.updates == "batched" else 0,

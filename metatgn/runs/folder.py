@@ -1,7 +1,7 @@
 """A run's folder. Nothing else knows its files, or what its manifest holds.
 
 Format 1 kept only encoded features, of the run's own events and of those added later. Reading
-decodes them into approximate raw ones, so such a folder opens as it is.
+decodes them into approximate raw ones and renames two layers, so such a folder opens as it is.
 """
 
 import json
@@ -24,10 +24,10 @@ from metatgn.data.arrays import read_array, write_array
 from metatgn.data.event_log import EventLog, Rounded
 from metatgn.data.events import Events
 from metatgn.errors import StorageError
-from metatgn.evaluation.timeline import Snapshot
-from metatgn.split import Split
+from metatgn.scoring.timeline import Snapshot
 from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_beside
-from metatgn.task import Task, map_rows
+from metatgn.task.split import Split
+from metatgn.task.task import Task, map_rows
 
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
@@ -36,6 +36,10 @@ _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _MEMORY, _HEAD = "memory.safetensors", "head.safetensors"
 _ADDED, _FILLED_LABELS = "added-", "filled-labels.npy"
 _LOG, _REPLACEMENT = "log.jsonl", "replacement.json"
+_FORMAT_1_LAYERS = {
+    "tower.summary.": "tower.neighbor_message.",
+    "decoder.summary.": "decoder.history_output.",
+}
 
 
 @dataclass(frozen=True)
@@ -173,7 +177,10 @@ class StoredRun:
         self.contents.undo.callback(Path(output).unlink, missing_ok=True)
 
     def _tensors(self, name: str) -> Tensors:
-        return safetensors.torch.load(self.contents.path(name).read_bytes())
+        tensors = safetensors.torch.load(self.contents.path(name).read_bytes())
+        for old, new in _FORMAT_1_LAYERS.items():
+            tensors = {key.replace(old, new): tensor for key, tensor in tensors.items()}
+        return tensors
 
     def _put_tensors(self, name: str, tensors: Tensors) -> None:
         on_host = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}

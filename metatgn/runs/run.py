@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
-from metatgn.devices import choose_device
 from metatgn.evaluation import Evaluation, evaluate_model
 from metatgn.evaluation.metrics import Metrics
+from metatgn.machine.devices import choose_device
 from metatgn.models import Model, build_model
 from metatgn.progress import Progress, silent
 from metatgn.runs.folder import RunFolder, StoredRun

@@ -16,8 +16,16 @@ from metatgn.runs.run import Run
 from metatgn.task import Task
 from metatgn.training import Fit
 
-_SHAPE = ("model", "cell", "dim", "heads", "history")
-_INHERITED = ("neighbors", "dropout", "updates", "batch_size", "hard_negatives")
+_SHAPE = ("model", "cell", "dim", "heads", "history", "model_options")
+_INHERITED = (
+    "neighbors",
+    "dropout",
+    "updates",
+    "batch_size",
+    "hard_negatives",
+    "negatives_per_event",
+    "objective",
+)
 _FREE_ON_RESUME = ("epochs", "patience", "device", "threads")
 
 
@@ -31,6 +39,7 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
 
     Only the `same_stream` is known to share the old run's unit and origin of time.
     """
+    options = _with_model_options(earlier.config, options)
     inherited = {name: getattr(earlier.config, name) for name in (*_SHAPE, *_INHERITED)}
     config = Config.of(**inherited | _inherited_tower(earlier.config, options) | options)
     _check_unchanged(earlier.config, config, _SHAPE, "--init")
@@ -54,7 +63,7 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
             "period. Pass a later --val-from."
         )
     fit = Fit(config, task)
-    fit.start_from(earlier.model.state_dict())
+    fit.model.load_state_dict(earlier.model.state_dict())
     return fit
 
 
@@ -66,6 +75,7 @@ def from_checkpoint(stored: StoredRun, dataset: str | None, options: dict[str, A
         )
     if options.keys() & {"augment", *TOWER_OPTIONS}:
         options = options | {"alternate": options.get("alternate", False)}
+    options = _with_model_options(stored.config, options)
     config = Config.of(**asdict(stored.config) | options)
     fixed = [name for name in options if name not in _FREE_ON_RESUME]
     _check_unchanged(stored.config, config, fixed, "--resume")
@@ -73,6 +83,12 @@ def from_checkpoint(stored: StoredRun, dataset: str | None, options: dict[str, A
     fit.restore(stored.checkpoint())
     fit.log, fit.best_weights = stored.epochs, stored.weights()
     return fit
+
+
+def _with_model_options(old: Config, given: dict[str, Any]) -> dict[str, Any]:
+    """To name some of a backbone's own options leaves the others as the old run had them."""
+    named = Config.of(model_options=given.get("model_options")).model_options
+    return given | {"model_options": (old.model_options or {}) | named} if named else given
 
 
 def _inherited_tower(old: Config, given: dict[str, Any]) -> dict[str, Any]:

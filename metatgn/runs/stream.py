@@ -18,12 +18,12 @@ from metatgn.data.event_log import Intake, Overlap
 from metatgn.data.events import Events
 from metatgn.data.nodes import Nodes, Side
 from metatgn.errors import InputError, StorageError
-from metatgn.evaluation.negatives import pair_keys
-from metatgn.evaluation.timeline import Timeline
 from metatgn.runs.answer import Answer
 from metatgn.runs.folder import StoredRun
-from metatgn.runs.ranking import Ranking
 from metatgn.runs.run import Run, RunLike, outdated_head, run_folder
+from metatgn.scoring.ranking import Ranking
+from metatgn.scoring.timeline import Timeline
+from metatgn.task.negatives import pair_keys
 
 Time = str | float | date
 Ids = Iterable[str | int] | str | int | np.integer
@@ -110,18 +110,17 @@ class Stream:
         dst, nodes = self._nodes(candidates, "dst", time, with_sources)
         left_out, dst = self._ids(nodes, dst[dst >= known]), dst[dst < known]
         src_ids, dst_ids = nodes.ids(src), nodes.ids(dst)
-        scorer = self.timeline.scorer(np.array([time]), len(with_sources))
-        ranking = Ranking(scorer, src, dst, time)
+        ranking = Ranking(self.timeline, src, dst, time)
         blocks = ranking.best(top, self._excluded(src, dst, time, exclude_seen))
-        moment = self.timeline.size, scorer.replay.planner.horizon
+        events_at_start = len(self.events)
 
         def pieces() -> Iterator[pa.Table]:
             for block in blocks:
                 with self._turn:
-                    if moment != (self.timeline.size, scorer.replay.planner.horizon):
+                    if len(self.events) != events_at_start:
                         raise InputError(
                             "The stream changed while this result was being read. Finish reading "
-                            "it before you call observe, or ask about a later time."
+                            "it before you call observe."
                         )
                     best = block()
                 yield pa.table(
@@ -140,10 +139,10 @@ class Stream:
 
     @_in_turn
     def embed(self, *, at: Time | None = None, allow_jump: bool = False) -> Answer:
-        """Each node's `id` and vector, `e0` onward. In two id spaces, `side` says which is its."""
+        """Each node's `id` and vector, `e0` onward. With two id spaces, also its `side`."""
         nodes, time = self.events.nodes, self._time(at, allow_jump)
         numbers, times = np.arange(len(nodes)), np.full(len(nodes), time)
-        vectors = self.timeline.scorer(times).embeddings(numbers, times).cpu().numpy()
+        vectors = self.timeline.embeddings(numbers, times).cpu().numpy()
         if not vectors.size:
             raise InputError(f"The model {self.run.config.model} has no embeddings.")
         columns = {"id": nodes.ids(numbers)}
@@ -217,9 +216,8 @@ class Stream:
     def _link_scores(self, rows: Rows) -> np.ndarray:
         scores = np.empty(len(rows))
         for block in _in_time_order(rows):
-            time = rows.time[block]
-            scorer = self.timeline.scorer(time, len(rows.nodes))
-            scores[block] = scorer(rows.src[block], rows.dst[block, None], time)[:, 0]
+            src, dst, time = rows.src[block], rows.dst[block], rows.time[block]
+            scores[block] = self.timeline.scores(src, dst[:, None], time)[:, 0]
         return scores
 
     def _label_scores(self, rows: Rows) -> np.ndarray:
@@ -228,8 +226,8 @@ class Stream:
         for block in _in_time_order(rows):
             time, ends = rows.time[block], np.column_stack([rows.src[block], rows.dst[block]])
             features = torch.from_numpy(self.run.task.edge_encoder.encode(rows.features[block]))
-            scorer = self.timeline.scorer(time, len(rows.nodes))
-            scores[block] = self.head.scores(head_inputs(scorer, ends, time, features, source_only))
+            inputs = head_inputs(self.timeline, ends, time, features, source_only)
+            scores[block] = self.head.scores(inputs)
         return scores
 
     def _answer(self, rows: Rows, scores: dict[str, np.ndarray]) -> Answer:

@@ -1,6 +1,7 @@
 """What a new run keeps of one that it starts from or replaces: all that came by `update`."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -83,13 +84,16 @@ class Inheritance:
         found = _find(events, self.events)
         added = near >= len(old.events.first)
         kept = np.flatnonzero(np.isin(near, old.updated) & (added | (found != NEW)))
-        _, intake = self.events.add(events.take(kept), found[kept])
+        new, intake = self.events.add(events.take(kept), found[kept])
         if intake.events:
             self.notes.append(
                 f"Kept {intake.events:,} event(s) that came by update and that the dataset "
                 f"{self.dataset.name} lacks. They are in the run's memory, but were not trained "
                 "on: for that, add them with prepare --append."
             )
+            blank = np.isnan(new.features).all(0)
+            if names := [c.name for c in compress(new.schema.features, blank)]:
+                self.notes.append(f"Those events have no value for {', '.join(names)}.")
         if intake.labels:
             self.notes.append(f"Kept {intake.labels:,} label(s) that came by update.")
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from metatgn.config import Config, chosen_options
 from metatgn.data import Dataset
-from metatgn.devices import torch_threads
 from metatgn.errors import InputError, StorageError, TrainingError, WriteError
 from metatgn.evaluation import evaluate_model
+from metatgn.machine.devices import torch_threads
 from metatgn.progress import Progress, silent
 from metatgn.runs import starts
 from metatgn.runs.folder import RunFolder

@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from metatgn.config import TOWER_OPTIONS, Config, flag
+from metatgn.config import Config, flag
 from metatgn.data import Dataset
 from metatgn.errors import InputError
-from metatgn.models.backbones import ATTENTION, MEMORY, MODELS
-from metatgn.split import Split
-from metatgn.studies.targets import TARGETS, Method
+from metatgn.models import MODELS
+from metatgn.studies.targets import SET_BY_PAPER, SET_BY_ROWS, TARGETS, Method
 from metatgn.studies.trials import Trial, fingerprint, has_labels
-
-_SET_BY_ROWS = {"model", "seed", "augment", *TOWER_OPTIONS}
-_SET_BY_PAPER = {"preset", "protocol", "val_from", "test_from"}
+from metatgn.task.split import Split
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Design:
         seeds: int,
         options: dict[str, Any],
     ) -> "Design":
-        for name in options.keys() & (_SET_BY_ROWS | _SET_BY_PAPER):
+        for name in options.keys() & (SET_BY_ROWS | SET_BY_PAPER):
             raise InputError(f"`reproduce` sets {flag(name)} itself. To choose it, use `train`.")
         design = cls(seeds, options)
         for dataset in datasets:
@@ -83,7 +80,7 @@ class Design:
     def shared_options(self) -> dict[str, Any]:
         """The options that are the same in every row, defaults included."""
         options = asdict(Config.of("paper", **self.options))
-        return {k: v for k, v in options.items() if k not in _SET_BY_ROWS and v is not None}
+        return {k: v for k, v in options.items() if k not in SET_BY_ROWS and v is not None}
 
     def _wants(self, method: Method, models: Sequence[str]) -> bool:
         """An explicit update rule holds for all trials, which leaves no row for another rule."""
@@ -96,8 +93,7 @@ class Design:
         return [self.trials.setdefault(trial.key, trial) for trial in trials]
 
     def _config(self, own: dict[str, Any], seed: int) -> Config:
-        """A shared option reaches each model that can obey it."""
+        """A shared option reaches each model that supports it."""
         backbone = MODELS[own["model"]]
-        foreign = (MEMORY | ATTENTION) - backbone.obeys
-        shared = {name: value for name, value in self.options.items() if name not in foreign}
-        return backbone.settle(Config.of("paper", seed=seed, **shared | own))
+        shared = {k: v for k, v in self.options.items() if k not in backbone.unsupported}
+        return backbone.resolve(Config.of("paper", seed=seed, **shared | own))

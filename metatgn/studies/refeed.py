@@ -1,4 +1,4 @@
-"""Refeed, the paper's quadratic baseline: augment and replay all history for each prediction."""
+"""Refeed, the paper's quadratic baseline: augment and replay the past for each prediction."""
 
 from collections.abc import Iterator
 
@@ -11,18 +11,16 @@ from metatgn.memory import EventFeatures
 from metatgn.training import Trainer
 
 
-def magnitudes(
-    history: Feed, ends: np.ndarray, stamp: float, low: float, high: float
-) -> np.ndarray:
+def magnitudes(past: Feed, ends: np.ndarray, stamp: float, low: float, high: float) -> np.ndarray:
     """From `low` to `high` with an event's distance from the target: half by age, half by hops."""
 
     def touches(nodes: np.ndarray) -> np.ndarray:
-        return np.isin(history.src, nodes) | np.isin(history.dst, nodes)
+        return np.isin(past.src, nodes) | np.isin(past.dst, nodes)
 
     direct = touches(ends)
-    near = touches(np.concatenate([history.src[direct], history.dst[direct]]))
+    near = touches(np.concatenate([past.src[direct], past.dst[direct]]))
     hops = 2 - direct.astype(int) - near
-    age = (stamp - history.stamp) / max(stamp - history.stamp[0], 1e-9)
+    age = (stamp - past.stamp) / max(stamp - past.stamp[0], 1e-9)
     return low + (high - low) * (age + hops / 2) / 2
 
 
@@ -30,23 +28,26 @@ def refeed(trainer: Trainer) -> Iterator[int]:
     """Train one epoch by refeeding. Yields, after each prediction, how many copies it fed."""
     model, task, clean, config = trainer.model.train(), trainer.task, trainer.clean, trainer.config
     settings, features = config.augmentation, EventFeatures(task.features)
-    examples = trainer.example_source(0, len(clean)).draw(1)
-    nodes, time = examples.nodes, examples.time
+    nodes, terms = trainer.predictions(clean.event, 1)
+    time = task.dataset.time[clean.event]
     sums = [torch.zeros_like(weight) for weight in trainer.optimizer.weights]
     for position, earlier in enumerate(np.searchsorted(time, time)):
-        history, target = clean[:earlier], slice(position, position + 1)
+        past, target = clean[:earlier], slice(position, position + 1)
         if earlier:
             bounds = settings.magnitudes[0], settings.magnitudes[-1]
-            magnitude = magnitudes(history, nodes[position, :2], clean.stamp[position], *bounds)
-            level = draw_level(history, magnitude, settings.strategies, (config.seed, position))
-            history = merge(history, [level])
+            magnitude = magnitudes(past, nodes[position, :2], clean.stamp[position], *bounds)
+            level = draw_level(past, magnitude, settings.strategies, (config.seed, position))
+            past = merge(past, [level])
         replay = model.replay(
             task.clock, int(nodes[: position + 1].max()) + 1, features, span=earlier
         )
-        replay.feed(history)
-        for step in replay.steps(nodes[target], time[target], 1):
-            torch._foreach_add_(sums, trainer.gradients(step, sums[0].new_zeros(1, 2)))
+        replay.feed(past)
+        for plan in replay.plans(nodes[target], time[target], 1, terms[target]):
+            step = replay.execute(plan)
+            if plan.predictions:
+                for total, gradient in zip(sums, trainer.gradients(step), strict=True):
+                    total.add_(gradient)
         if (position + 1) % config.batch_size == 0:
             trainer.optimizer.step(sums)
-            torch._foreach_zero_(sums)
-        yield len(history)
+            sums = [torch.zeros_like(total) for total in sums]
+        yield len(past)

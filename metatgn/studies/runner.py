@@ -25,7 +25,7 @@ def check_count(name: str, value: int | None, most: int) -> None:
 def check_workers(config: Config, jobs: int | None, ray: str | None) -> None:
     check_count("--jobs", jobs, MAX_JOBS)
     if config.device == "cuda" and ray is None:
-        from metatgn.devices import choose_device
+        from metatgn.machine.devices import choose_device
 
         choose_device(config.device)
 

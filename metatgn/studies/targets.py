@@ -4,6 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from metatgn.config import TOWER_OPTIONS
+
+SET_BY_ROWS = frozenset({"model", "model_options", "seed", "augment", *TOWER_OPTIONS})
+SET_BY_PAPER = frozenset({"preset", "protocol", "val_from", "test_from"})
+"""The options of `train` that a study takes from its rows and from the paper, not from the user."""
+
 NAMES = {
     "edgebank": "EdgeBank",
     "ctdne": "CTDNE",

@@ -10,8 +10,8 @@ from scipy.optimize import nnls
 
 from metatgn.augmentation import augmented_feed
 from metatgn.config import Config
-from metatgn.devices import choose_device, torch_threads
 from metatgn.errors import InputError
+from metatgn.machine.devices import choose_device, torch_threads
 from metatgn.models import build_model
 from metatgn.progress import Progress, silent
 from metatgn.studies.refeed import refeed

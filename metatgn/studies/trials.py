@@ -133,7 +133,7 @@ def fingerprint(dataset: Dataset) -> str:
 def _validate(
     dataset: Dataset, config: Config, floor: tuple[float, ...], progress: Progress
 ) -> Outcome:
-    from metatgn.devices import torch_threads
+    from metatgn.machine.devices import torch_threads
     from metatgn.task import Task
     from metatgn.training.fitting import Fit
 
@@ -149,8 +149,8 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
     import torch
 
     from metatgn.augmentation import augmented_feed
-    from metatgn.devices import torch_threads
     from metatgn.evaluation import evaluate_model
+    from metatgn.machine.devices import torch_threads
     from metatgn.task import Task
     from metatgn.training.fitting import Fit
 

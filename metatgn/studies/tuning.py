@@ -16,11 +16,11 @@ from metatgn.config import Augmentation, Config, chosen_options, spread
 from metatgn.errors import InputError, TrainingError
 from metatgn.models import MODELS
 from metatgn.progress import Progress, silent
-from metatgn.split import Split
 from metatgn.studies.commands import dataset_argument, option_flags
 from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.trials import Outcome, Trial, fingerprint
 from metatgn.task import DatasetLike, dataset_or_default
+from metatgn.task.split import Split
 
 if TYPE_CHECKING:
     import optuna
@@ -104,7 +104,7 @@ class _Search:
         except ImportError:
             raise InputError("tune needs Optuna. Install it: pip install 'metatgn[tune]'") from None
         self._levels = config.augmentation.levels
-        tower = ["magnitudes", "period"] if MODELS[config.model].settle(config).augment else []
+        tower = ["magnitudes", "period"] if MODELS[config.model].resolve(config).augment else []
         self._open = {*tower[: self._levels], "lr"} - given.keys()  # One level has no period.
         if not self._open or config.model == "edgebank":
             raise InputError("These options leave nothing to search. Use train.")

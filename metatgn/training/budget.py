@@ -6,7 +6,7 @@ from metatgn.config import Config
 from metatgn.feed import BLOCK
 from metatgn.memory.replay import MAX_COPIES
 from metatgn.resources import require_memory
-from metatgn.task import IN_MEMORY_BYTES, Task
+from metatgn.task.task import IN_MEMORY_BYTES, Task
 
 
 def estimate(config: Config, task: Task) -> dict[str, int]:
@@ -15,19 +15,20 @@ def estimate(config: Config, task: Task) -> dict[str, int]:
     events, nodes, message = len(task.dataset), len(task.dataset.nodes), 2 * dim + features
     threads = config.threads or torch.get_num_threads()
     batch = min(config.batch_size, len(task.training))
-    updates = 2 * max(batch * levels, MAX_COPIES) + 3 * batch
+    queries = (2 + config.negatives_per_event) * batch
+    updates = 2 * max(batch * levels, MAX_COPIES) + queries
     per_query = 4 * config.heads * message + config.neighbors * (features + 2 * dim)
     return {
         # A state and the two inputs of its last update, on each level.
         "node states (lower --dim or --levels)": nodes * levels * (3 * 4 * dim + 64),
         "events (lower --levels, or train on fewer)": 100 * events
-        + 300 * levels * min(events, BLOCK)
+        + (300 * levels + 100 * config.negatives_per_event) * min(events, BLOCK)
         + min(4 * events * features, IN_MEMORY_BYTES),
         # Each weight has a gradient, two moments, an average and a best copy, and each thread
         # packs it and sums its gradient.
         "weights (lower --dim)": (6 + threads) * 4 * dim * (5 * message + 9 * dim),
         "one step (lower --batch-size)": 4
-        * (updates * (2 * message + 18 * dim) + 3 * batch * per_query),
+        * (updates * (2 * message + 18 * dim) + queries * per_query),
     }
 
 

@@ -1,5 +1,6 @@
 """Epochs with validation and early stopping, and the checkpoint that lets them go on later."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from metatgn.augmentation import STRATEGIES
 from metatgn.config import PLAIN, Config
-from metatgn.devices import choose_device
-from metatgn.evaluation import Exam, metrics
+from metatgn.evaluation import EvaluationPass, metrics
+from metatgn.machine.devices import choose_device
 from metatgn.models import MODELS, build_model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
@@ -24,28 +25,29 @@ RANKED_EVENTS, RANKED_AMONG = 2000, 200
 def is_augmented(config: Config, log: Sequence[dict[str, float]], waited: int) -> bool:
     """Whether the next epoch is augmented, when the last `waited` have brought no gain.
 
-    An alternating run changes sides once that is half its patience. It starts with MeTA, unless it
+    An alternating run switches once that is half its patience. It starts with MeTA, unless it
     lacks history features: then the order of events must be learnt first.
     """
     if not config.alternate:
         return bool(config.augment)
     if not log:
         return bool(config.history)
-    return bool(log[-1]["augmented"]) ^ (waited == (config.patience + 1) // 2)
+    switches = waited == math.ceil(config.patience / 2)
+    return bool(log[-1]["augmented"]) != switches
 
 
 class Fit:
     """A model in training. Iterate `epochs()`, then `finish()` puts the best weights back."""
 
     def __init__(self, config: Config, task: Task) -> None:
-        self.config = config = MODELS[config.model].settle(config)
+        self.config = config = MODELS[config.model].resolve(config)
         for name in config.augmentation.strategies:
-            STRATEGIES[name]
+            STRATEGIES[name]  # Refuses an unknown name before any work is done.
         check_memory(config, task)
         self.task, self.model = task, build_model(config, task).to(choose_device(config.device))
         self.log: list[dict[str, float]] = []
         self.best_weights = self.model.state_dict()
-        self._validation = Exam.of(task, config.protocol, "val")
+        self._validation = EvaluationPass.of(task, config.protocol, "val")
         self._metric = f"val_{config.select}"
         self._trainer = Trainer(self.model, task) if [*self.model.parameters()] else None
 
@@ -78,8 +80,9 @@ class Fit:
             trained = time.perf_counter()
             with self._trainer.optimizer.averaged() if config.average else nullcontext():
                 entry |= self._validate(progress)
-                seconds = trained - started, time.perf_counter() - trained
-                self.log.append(entry | {"train_seconds": seconds[0], "val_seconds": seconds[1]})
+                entry["train_seconds"] = trained - started
+                entry["val_seconds"] = time.perf_counter() - trained
+                self.log.append(entry)
                 if self.best_epoch == epoch:
                     self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield self.log[-1]
@@ -93,20 +96,17 @@ class Fit:
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
         return tensors | (self._trainer.optimizer.state() if self._trainer else {})
 
-    def start_from(self, weights: dict[str, Tensor]) -> None:
-        """Before the first epoch, take these weights in place of the random ones."""
-        self.model.load_state_dict(weights)
-
     def restore(self, checkpoint: dict[str, Tensor]) -> None:
         for name, tensor in self.checkpoint().items():
             tensor.copy_(checkpoint[name])
 
     def _validate(self, progress: Progress) -> dict[str, float]:
-        exam = self._validation
-        found = exam.score(exam.scorer(self.model), progress).metrics(self.config.protocol)
+        validation = self._validation
+        scorer = validation.scorer(self.model)
+        found = validation.score(scorer, progress).metrics(self.config.protocol)
         assert found is not None
         if self.config.select == "mrr":
-            every = -(-len(exam.events) // RANKED_EVENTS)
-            ranks = exam.rank(exam.scorer(self.model), RANKED_AMONG, progress, every)
+            every = math.ceil(len(validation.events) / RANKED_EVENTS)
+            ranks = validation.rank(scorer, RANKED_AMONG, progress, every)
             found["mrr"] = metrics.ranking(ranks.rank)["mrr"]
         return {f"val_{name}": value for name, value in found.items()}

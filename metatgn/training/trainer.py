@@ -1,39 +1,28 @@
 """The training loop: one epoch of augmentation, planning, forward, backward and Adam."""
 
 import math
-from collections.abc import Iterator
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from metatgn.augmentation import augmented_feed
-from metatgn.config import Augmentation, Config
-from metatgn.errors import TrainingError
-from metatgn.evaluation.negatives import distinct
+from metatgn.config import Augmentation
+from metatgn.errors import InputError, TrainingError
 from metatgn.memory import EventFeatures, Plan, Replay, Step
 from metatgn.memory.capture import captured
 from metatgn.models import Model
-from metatgn.optimizer import Adam
 from metatgn.progress import Progress, silent
-from metatgn.seeding import seeded
 from metatgn.task import Task
-from metatgn.training.examples import ExampleSource
+from metatgn.training.objective import OBJECTIVES
+from metatgn.training.optimizer import Adam
+from metatgn.training.seeding import seeded
 
 AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""
 _STEPS_BETWEEN_AVERAGES = 4
-_CERTAIN = 1e30
-"""Added to a logit, it leaves no error: for the predictions that are only padding."""
-
-
-def _example_source(
-    task: Task, pool: np.ndarray, config: Config, first: int, end: int
-) -> ExampleSource:
-    return ExampleSource(task.dataset, task.training[first:end], pool, config)
 
 
 class Trainer:
@@ -48,65 +37,74 @@ class Trainer:
     def __init__(self, model: Model, task: Task) -> None:
         self.model, self.task, self.config = model, task, model.config
         self.clean = task.feed(task.training)
+        self.objective = OBJECTIVES[self.config.objective](self.config, task)
         # Gradients are summed over a batch. To Adam that is their mean with a larger epsilon.
         self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
-        # Most streams are one block, whose source then serves every epoch.
-        source = partial(_example_source, task, distinct(self.clean.dst), self.config)
-        self.example_source = lru_cache(1)(source)
-        # A captured step finds its inputs and leaves its results at fixed addresses.
-        self._truth = self.optimizer.weights[0].new_tensor([1, 0])
-        self._certain = self._truth.new_tensor([_CERTAIN, -_CERTAIN])
-        self._logits = self._truth.new_zeros(self.config.batch_size, 2)
-        self._loss = self._truth.new_zeros((), dtype=torch.float64)
+        self._term_names: list[str] = []
+        # A captured step can only leave its results at a fixed address.
+        self._logged_loss = self.optimizer.weights[0].new_zeros((), dtype=torch.float64)
 
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
     ) -> float:
-        """Train on every event once. Returns the mean loss, which is 1.386 at chance."""
+        """Train on every event once. Returns the mean logged loss, which is 1.386 at chance."""
         config, task, total = self.config, self.task, len(self.clean)
         augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
-        self._loss.zero_()
+        self._logged_loss.zero_()
         done = averaged = 0
 
-        def direct(plan: Plan) -> None:
-            self._learn(replay.execute(plan))
+        def learn_directly(plan: Plan) -> None:
+            self._learn(replay.execute(plan), padded=False)
 
-        batch_size = config.batch_size
-        runner = (
-            captured(replay, batch_size, self._learn) if self._captures else nullcontext(direct)
-        )
-        with runner as run, seeded(config.seed, number):
+        def learn_padded(step: Step) -> None:
+            self._learn(step, padded=True)
+
+        runner: AbstractContextManager[Callable[[Plan], None]]
+        if self._captures:
+            runner = captured(replay, config.batch_size, learn_padded)
+        else:
+            runner = nullcontext(learn_directly)
+        with runner as learn, seeded(config.seed, number):
             for plan in self._plans(replay, augmentation, number):
-                run(plan)
+                if not plan.predictions:
+                    replay.execute(plan)
+                    continue
+                learn(plan)
                 done += plan.predictions
-                if done - averaged >= _STEPS_BETWEEN_AVERAGES * batch_size or done == total:
+                if done - averaged >= _STEPS_BETWEEN_AVERAGES * config.batch_size or done == total:
                     reach = min(AVERAGED_EPOCHS * total, ((number - 1) * total + done) / 4)
                     self.optimizer.average(min((done - averaged) / reach, 1))
                     averaged = done
                 progress(f"Epoch {number}", done, total)
-        if not math.isfinite(loss := self._loss.item() / total):
+        loss = self._logged_loss.item() / total
+        if not math.isfinite(loss):
             raise TrainingError(
                 f"The loss became NaN or infinite in epoch {number}. "
                 f"Lower --lr (it is {config.lr})."
             )
         return loss
 
-    def gradients(self, step: Step, shifts: Tensor) -> list[Tensor]:
-        """Of binary cross-entropy, summed over the step's true events and their negatives.
+    def predictions(self, events: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The objective's examples as `Replay.plans` takes them: the nodes, and the terms."""
+        data, examples = self.task.dataset, self.objective.examples(events, epoch)
+        if not np.array_equal(examples.candidates[:, 0], data.dst[events]):
+            raise InputError("An objective's first candidate must be each event's destination.")
+        self._term_names = list(examples.terms)
+        terms = np.stack([*examples.terms.values()], 1, dtype=np.float32)
+        return np.column_stack([data.src[events], examples.candidates]), terms
 
-        Their logits are added to `shifts`, in place, and the loss is that of the sums.
-        """
-        logits, weights = self.model(step), self.optimizer.weights
-        errors = shifts.add_(logits.detach()).sigmoid().sub_(self._truth)
-        # This is torch.autograd.grad, less the slow import behind its checks of shapes.
-        found = torch.autograd.graph._engine_run_backward(
-            (logits,), (errors,), False, False, tuple(weights), True, accumulate_grad=False
-        )
-        return [
-            torch.zeros_like(w) if g is None else g for w, g in zip(weights, found, strict=True)
-        ]
+    def gradients(self, step: Step, padded: bool = False) -> tuple[Tensor, ...]:
+        """Of the objective's loss, summed over the step. Adds to the epoch's logged loss."""
+        logits = self.model(step)
+        terms = dict(zip(self._term_names, step.plan.terms.unbind(1), strict=True))
+        loss = self.objective.loss(logits, terms)
+        logged = self.objective.logged_loss(logits.detach(), terms)
+        if padded:
+            loss, logged = _without_padding(loss, step), _without_padding(logged, step)
+        self._logged_loss.add_(logged.sum())
+        return torch.autograd.grad(loss.sum(), self.optimizer.weights, materialize_grads=True)
 
     @property
     def _captures(self) -> bool:
@@ -115,29 +113,21 @@ class Trainer:
             return False
         return self.model.backend == "cuda" if self.capture is None else self.capture
 
-    def _learn(self, step: Step) -> None:
-        self.optimizer.step(self.gradients(step, self._logits[: step.plan.predictions]))
+    def _learn(self, step: Step, padded: bool) -> None:
+        self.optimizer.step(self.gradients(step, padded))
 
     def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
-        """Those with predictions, each to be learnt from at once. Any others are executed here."""
         for block in self.clean.blocks():
             clean = self.clean[block]
-            examples = self.example_source(block.start, block.stop).draw(number)
             copies = augmented_feed(clean, augmentation, self.config.seed, number)
             replay.feed(copies, "memory", "neighbors")
             replay.feed(clean, "history")
-            shifts = np.where(examples.counts > 0, -examples.excess, -_CERTAIN)
-            terms = torch.from_numpy(np.array([shifts, shifts, examples.counts], np.float32))
-            (shifted, before, counts), done = terms.to(self._loss.device, non_blocking=True), 0
-            for plan in replay.plans(examples.nodes, examples.time, self.config.batch_size):
-                if not (count := plan.predictions):
-                    replay.execute(plan)
-                    continue
-                own, logits = shifted[done : (done := done + count)], self._logits[:count]
-                if count < self.config.batch_size:
-                    self._logits[count:] = self._certain
-                logits.copy_(own)
-                yield plan
-                own.copy_(logits)
-            truth = self._truth.expand_as(shifted)
-            self._loss += cross_entropy(shifted - before, truth, counts, reduction="sum")
+            nodes, terms = self.predictions(clean.event, number)
+            time = self.task.dataset.time[clean.event]
+            yield from replay.plans(nodes, time, self.config.batch_size, terms)
+
+
+def _without_padding(losses: Tensor, step: Step) -> Tensor:
+    """Zero for the predictions that only pad a captured step to its fixed shape."""
+    padding_mask = step.plan.query_nodes[:, :1] < 0
+    return losses.reshape(len(padding_mask), -1).masked_fill(padding_mask, 0)

@@ -35,7 +35,7 @@ def _as_if_on_gpu(tensor):
 
 
 def _launch(kernel, **arguments):
-    if kernel.__name__ == "summary_forward":
+    if kernel.__name__ == "dyrep_forward":
         pytest.skip("there is no CUDA kernel to emulate: on a GPU this runs in plain torch")
     passed = {k: _as_if_on_gpu(v) if torch.is_tensor(v) else v for k, v in arguments.items()}
     kernel(device=0, stream=0, **passed)

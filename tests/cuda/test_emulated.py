@@ -3,11 +3,12 @@
 import pytest
 import torch
 from emulation import SCHEDULES, emulate
-from replays import attention_inputs, check_tower, kernel_inputs, start
+from replays import attention_inputs, check_tower, kernel_calls, neighborhood, start
 
 from metatgn import _core
-from metatgn.kernel_check import kernel_errors
+from metatgn.machine.kernel_check import kernel_errors
 from metatgn.memory import ops
+from metatgn.memory.attention import Attention
 
 
 def test_kernels_give_the_same_bits_on_any_schedule_and_any_size_of_gpu(monkeypatch):
@@ -16,9 +17,10 @@ def test_kernels_give_the_same_bits_on_any_schedule_and_any_size_of_gpu(monkeypa
         emulate(monkeypatch, *schedule)
         replay, data, _, nodes, _ = start(dim=20, batch=30, events=30)
         (step,) = replay.steps(nodes, data.time, 30)
-        inputs = attention_inputs(step, replay.tower.frequencies)
-        context, _ = ops.attention(inputs[0], step.rows, *inputs[2:])
-        weights = [inputs[0], *replay.tower.parameters()]
+        query, _, mask = attention_inputs(step, replay.tower.frequencies)
+        attention = Attention(neighborhood(step, replay.tower.frequencies), mask)
+        context = attention(query=query, states=step.rows)
+        weights = [query, *replay.tower.parameters()]
         results.append([context, *torch.autograd.grad(context.square().sum(), weights)])
     for result in results[1:]:
         assert all(map(torch.equal, result, results[0]))
@@ -37,21 +39,20 @@ def test_weights_too_large_for_shared_memory_are_streamed_however_large_the_gpu(
 
 @pytest.mark.parametrize("bad", [-2, 10**6, 2**31 - 1, -(2**31)])
 def test_every_index_out_of_range_stops_the_kernel(monkeypatch, bad):
-    calls, tried = kernel_inputs(monkeypatch), 0
+    calls, tried = kernel_calls(), 0
     emulate(monkeypatch, 1, 4)
-    for operation, inputs in calls:
-        for position, tensor in enumerate(inputs):
-            if torch.is_tensor(tensor) and tensor.dtype == torch.int32:
+    for operation, tensors in calls:
+        for name, tensor in tensors.items():
+            if tensor.dtype == torch.int32:
                 broken = tensor.clone()
                 broken[len(broken) // 2 :] = bad
                 # Torch loads the rows. It would refuse some others too, but only after the kernel.
-                loads = operation is ops.tower and position == 1
+                loads = name == "loads"
                 error, message = (
                     (IndexError, "out of range") if loads else (RuntimeError, "trapped")
                 )
                 with pytest.raises(error, match=message):
-                    result = operation(*inputs[:position], broken, *inputs[position + 1 :])
-                    result[0].sum().backward()
+                    operation(**tensors | {name: broken}).sum().backward()
                 tried += 1
     assert tried == 12
 

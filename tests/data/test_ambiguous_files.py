@@ -69,6 +69,7 @@ def test_ids_that_have_lost_digits_are_refused(ids, role):
         ([1704067200000, 1704067300000, 1704067400], 3),
         ([0, 1704067300, 1704067400], 1),
         ([*pd.date_range("2024-01-01", periods=30), pd.Timestamp("1970-01-01")], 31),
+        ([*pd.to_datetime(["1970-01-01", "2099-12-31"]), *pd.date_range("2024", periods=30)], 2),
     ],
 )
 def test_a_first_table_of_mixed_units_is_refused_unless_allowed(times, row):
@@ -89,7 +90,9 @@ MOMENTS = pd.to_datetime(["2024-01-13 15:30", "2024-01-14 09:00", "2024-01-15 00
 
 
 @pytest.mark.parametrize("day", ["%Y-%m-%d", "%d/%m/%Y", "%Y%m%d", "%Y-%m-%d 00:00:00"])
-@pytest.mark.parametrize("clock", ["%H:%M:%S", "%-H:%M", "%H%M", "%-H%M%S", "%I:%M %p"])
+@pytest.mark.parametrize(
+    "clock", ["%H:%M:%S", "%-H:%M", "%H%M", "%-H%M%S", "%I:%M %p", "%-H%M.0", "0 days %H:%M:%S"]
+)
 def test_a_date_and_a_time_of_day_are_joined_and_never_taken_apart(write, day, clock):
     rows = [f"a,x,{moment.strftime(day)},{moment.strftime(clock)}\n" for moment in MOMENTS]
     header = "user,item,Date,Time\n"
@@ -144,7 +147,18 @@ def test_a_two_digit_year_that_may_come_first_needs_the_flag(spelling):
 
 @pytest.mark.parametrize(
     "amount",
-    ["USD 12.50", "EUR12", "12.50USD", "R$ 12,50", "₹12", "Rs. 12", "THB 1,250.00", "1.5kg"],
+    [
+        "USD 12.50",
+        "EUR12",
+        "12.50USD",
+        "R$ 12,50",
+        "₹12",
+        "Rs. 12",
+        "THB 1,250.00",
+        "1.5kg",
+        "12,50 kr.",
+        "1250円",
+    ],
 )
 def test_an_amount_with_a_currency_is_no_category(amount):
     with pytest.raises(InputError, match=r"is not a number.*--categorical"):
@@ -198,3 +212,27 @@ sys.exit(main({[command, *arguments]}))
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.returncode == 2, ended.stderr
     assert "GB of memory" in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("day", "clock", "message"),
+    [("2024-01-10", 12699, "'12699' is not a time of day"), (10, 1530, "'10' is not a date, so")],
+)
+def test_columns_that_cannot_be_joined_are_quoted_as_they_stand(day, clock, message):
+    with pytest.raises(InputError, match=message):
+        prepare({"src": "a", "dst": "b", "day": day, "time": clock}, time="day,time")
+
+
+def test_times_that_a_spreadsheet_has_rounded_are_refused():
+    with pytest.raises(InputError, match="rounded by a spreadsheet"):
+        prepare({"src": "a", "dst": "b", "time": ["1.70486E+12", "1.70487E+12"]})
+
+
+def test_decimal_commas_in_every_column_are_no_delimiters(write):
+    nodes = write("id;size\n7,0;1,5\n8,0;2,5\n", "nodes.csv")
+    assert prepare(write("7 8 1\n"), node_features=nodes).node_features.tolist() == [[1.5], [2.5]]
+
+
+def test_a_code_that_looks_like_a_whole_number_is_found_when_it_comes_alone():
+    nodes = prepare({"src": ["1,0", "1,1"], "dst": "b", "time": 1}).nodes
+    assert nodes.ids(nodes.number(["1,0"], "src")[0]).to_pylist() == ["1,0"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from metatgn import _core
-from metatgn.devices import cuda_obstacle
+from metatgn.machine.devices import cuda_obstacle
 
 emulation = sys.modules.get("emulation")
 BACKENDS = {

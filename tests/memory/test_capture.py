@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from manual import register
 from replays import TOLERANCE, gradients, start
 from streams import awkward
 from torch.testing import assert_close
@@ -15,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from metatgn.config import Config
 from metatgn.memory import EventFeatures, capture, ops
 from metatgn.memory.padding import Capacity, pad
-from metatgn.memory.upload import Parcel, Uploader
+from metatgn.memory.upload import StagingBuffer, Uploader
 from metatgn.models import MODELS, build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
@@ -70,8 +71,8 @@ def trainer(
     if tie:
         data.time[tie] = data.time[tie.start]
     data = type(data).from_arrays(data.src, data.dst, data.time, data.features, None, nodes)
-    obeyed = MODELS[options.get("model", "tgn")].obeys
-    attention = {"neighbors": 3, "dropout": 0} if "dropout" in obeyed else {}
+    supported = MODELS[options.get("model", "tgn")].supports
+    attention = {"neighbors": 3, "dropout": 0} if "dropout" in supported else {}
     config = Config(**{"dim": 6, "batch_size": 16} | attention | options)
     task = Task.make(data, config)
     result = Trainer(build_model(config, task).to(device), task)
@@ -115,7 +116,7 @@ def test_a_plan_arrives_as_it_was_sent(device, width):
     uploader, sent, arrived = Uploader(device), [], []
     for plan in replay.plans(nodes[:, :width], data.time, 1):
         sent.append((plan, replay.features.take(plan.events)))
-        arrived.append(Parcel(*sent[-1], device))
+        arrived.append(StagingBuffer(*sent[-1], device))
         uploader.send(*sent[-1], arrived[-1])
     assert_close([(p.plan, p.features) for p in arrived], sent, rtol=0, atol=0, check_device=False)
 
@@ -134,6 +135,9 @@ def test_captured_training_equals_direct_training_on_the_cpu(device):
         {"updates": "batched"},
         {"cell": "rnn", "levels": 3},
         {"history": False},
+        {"negatives_per_event": 4},
+        {"objective": register("softmax"), "negatives_per_event": 2},
+        {"model": register("recent-mean")},
         {"model": "jodie"},
         {"model": "tgat", "node_features": 2},
         {"events": 900, "batch_size": 66},
@@ -171,17 +175,25 @@ def test_a_resumed_captured_epoch_gives_the_same_bits(torch_device):
 
 
 @pytest.mark.parametrize("model", ["tgn", "tgat"])
-def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model):
+def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model, monkeypatch):
     # Tensors on "meta" hold no values, and refuse to be mixed with the CPU's.
+    launch = ops.launch
+
+    def launch_unless_on_meta(kernel, **arguments):
+        (device,) = {value.device.type for value in arguments.values() if torch.is_tensor(value)}
+        if device != "meta":
+            launch(kernel, **arguments)
+
+    monkeypatch.setattr(ops, "launch", launch_unless_on_meta)
     on_meta = trainer("meta", model=model, node_features=2, dropout=0.1)
     task = on_meta.task
     replay = on_meta.model.replay(task.clock, 7, EventFeatures(task.features))
     replay.feed(on_meta.clean)
-    examples = on_meta.example_source(0, len(on_meta.clean)).draw(1)
-    for step in replay.steps(examples.nodes, examples.time, 16):
+    nodes, terms = on_meta.predictions(task.training, 1)
+    for plan in replay.plans(nodes, task.dataset.time[task.training], 16, terms):
+        step = replay.execute(plan)
         assert all(member.is_meta for member in step.plan if torch.is_tensor(member))
-        shifts = torch.zeros(step.plan.predictions, 2, device="meta")
-        assert all(gradient.is_meta for gradient in on_meta.gradients(step, shifts))
+        assert all(gradient.is_meta for gradient in on_meta.gradients(step))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -5,7 +5,7 @@ import torch
 from numpy.testing import assert_allclose
 from streams import awkward, clean_feed
 
-from metatgn.devices import torch_threads
+from metatgn.machine.devices import torch_threads
 from metatgn.memory import EventFeatures, Replay, Tower
 
 

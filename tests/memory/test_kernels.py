@@ -1,16 +1,19 @@
 """The kernels against plain PyTorch, in values and gradients, on every back end."""
 
+import gc
+import weakref
+
 import pytest
 import torch
-from replays import TOLERANCE, attention_inputs, check_tower, kernel_inputs, start
+from replays import TOLERANCE, attention_inputs, check_tower, kernel_calls, neighborhood, start
 from torch import nn
 from torch.testing import assert_close
 
 from metatgn import _core
 from metatgn.config import Config
-from metatgn.devices import torch_threads
-from metatgn.memory import ops, reference
-from metatgn.memory.attention import AttentionLayer, Neighborhood
+from metatgn.machine.devices import torch_threads
+from metatgn.memory import NeighborLists, ops, reference
+from metatgn.memory.attention import Attention, AttentionLayer, Neighborhood
 from metatgn.models.decoders import TwoLayers
 
 
@@ -41,11 +44,6 @@ def test_another_cell_runs_wave_by_wave_and_equals_the_reference(device, levels)
     check_tower(cell=Unfused, levels=levels, device=device)
 
 
-def around(step, frequencies, constant_rows=0):
-    asked = step.plan.query_rows.flatten(), step.plan.neighbors
-    return Neighborhood(*asked, step.features, frequencies, constant_rows)
-
-
 def test_kernels_give_the_same_bits_on_any_number_of_threads():
     results = []
     for threads in (1, 3):
@@ -53,7 +51,7 @@ def test_kernels_give_the_same_bits_on_any_number_of_threads():
             replay, data, _, nodes, _ = start(dim=40, batch=60)
             tower, step = replay.tower, next(replay.steps(nodes, data.time, 60))
             layer = AttentionLayer(40, tower.message_width, 2, 0)
-            embedded = layer(step.rows, around(step, tower.frequencies))
+            embedded = layer(step.rows, neighborhood(step, tower.frequencies))
             results.append(embedded)
     assert torch.equal(*results)
 
@@ -65,11 +63,11 @@ def test_attention_equals_the_reference(device, dim, features, heads, dropout):
     replay, data, _, nodes, _ = start(dim=dim, features=features, batch=59, device=device)
     frequencies = replay.tower.frequencies
     for step in replay.steps(nodes, data.time, 59):
-        inputs = attention_inputs(step, frequencies, heads, dropout)
-        query, rows = inputs[:2]
-        context, _ = ops.attention(*inputs)
-        neighbors, present = reference.neighbors(*inputs[1:7]), step.plan.neighbor_rows >= 0
-        expected = reference.attend(query, neighbors, present, inputs[7] if dropout else 1)
+        query, rows, mask = attention_inputs(step, frequencies, heads, dropout)
+        context = Attention(neighborhood(step, frequencies), mask)(query=query, states=rows)
+        lists = step.plan.neighbors
+        neighbors = reference.neighbors(rows, step.features, frequencies, lists)
+        expected = reference.attend(query, neighbors, lists.rows >= 0, mask if dropout else 1)
         assert_close(context, expected, **TOLERANCE)
         grad = torch.randn_like(context)
         actual, wanted = (torch.autograd.grad(c, (query, rows), grad) for c in (context, expected))
@@ -83,17 +81,17 @@ def test_a_layer_of_attention_equals_the_reference(device, threads, dim, feature
     frequencies = replay.tower.frequencies
     layer = AttentionLayer(dim, replay.tower.message_width, heads, 0).to(device)
     for step in replay.steps(nodes, data.time, 59):
-        lists, kept = step.plan.neighbors, attention_inputs(step, frequencies, heads, 0.3)[7]
+        lists, mask = step.plan.neighbors, attention_inputs(step, frequencies, heads, 0.3)[2]
         rows = step.rows.detach().requires_grad_()
-        neighbors = reference.neighbors(rows, step.features, frequencies, *lists[:3])
+        neighbors = reference.neighbors(rows, step.features, frequencies, lists)
         own = rows[step.plan.query_rows.flatten()]
-        expected = reference.attention_layer(layer, own, neighbors, lists.rows >= 0, kept)
+        expected = reference.attention_layer(layer, own, neighbors, lists.rows >= 0, mask)
         inputs, grad = [rows, *layer.parameters()], torch.randn_like(expected)
         with torch_threads(threads):
-            actual = layer(rows, around(step, frequencies), kept)
+            actual = layer(rows, neighborhood(step, frequencies), mask)
             gradients = [torch.autograd.grad(result, inputs, grad) for result in (actual, expected)]
             with torch.no_grad():
-                assert torch.equal(layer(rows, around(step, frequencies), kept), actual)
+                assert torch.equal(layer(rows, neighborhood(step, frequencies), mask), actual)
         assert_close(actual, expected, **TOLERANCE)
         assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
@@ -117,18 +115,22 @@ def test_attention_takes_more_neighbours_than_a_block_has_threads(device):
     states, features, query = torch.randn(9, 4), torch.randn(5, 2), torch.randn(1, 2, 7)
     rows, events = (torch.randint(size, (2, 256), dtype=torch.int32) for size in (9, 5))
     rows[1, 131:] = -1
-    inputs = states, features, torch.ones(1).double(), rows, events, torch.rand(2, 256).double()
-    unused = torch.empty(0, 2, 256), torch.zeros(1).int(), torch.zeros(0).int()
-    context, _ = ops.attention(*(tensor.to(device) for tensor in (query, *inputs, *unused)), 0)
-    expected = reference.attend(query, reference.neighbors(*inputs), rows >= 0, 1)
+    frequencies, no_readers = torch.ones(1).double(), (torch.zeros(1).int(), torch.zeros(0).int())
+    lists = NeighborLists(rows, events, torch.rand(2, 256).double(), *no_readers)
+    moved = NeighborLists._make(tensor.to(device) for tensor in lists)
+    around = Neighborhood(None, moved, features.to(device), frequencies.to(device), 0)
+    attention = Attention(around, torch.empty(0, 2, 256, device=device))
+    context = attention(query=query.to(device), states=states.to(device))
+    neighbors = reference.neighbors(states, features, frequencies, lists)
+    expected = reference.attend(query, neighbors, rows >= 0, 1)
     assert_close(context, expected, **TOLERANCE)
 
 
 def test_an_ordered_gather_has_the_gradient_of_index_select(device):
     rows = torch.randn(7, 3, dtype=torch.float64, device=device, requires_grad=True)
     index = torch.tensor([5, 1, 5, 2, 5, 1], dtype=torch.int32, device=device)
-    assert torch.equal(ops.OrderedGather.apply(rows, index), rows[index])
-    assert torch.autograd.gradcheck(ops.OrderedGather.apply, (rows, index))
+    assert torch.equal(ops.OrderedGather(index)(rows=rows), rows[index])
+    assert torch.autograd.gradcheck(lambda given: ops.OrderedGather(index)(rows=given), rows)
 
 
 def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention():
@@ -136,8 +138,8 @@ def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention
     tower = replay.tower
     layer = AttentionLayer(12, tower.message_width, 2, 0)
     *_, step = replay.steps(nodes, data.time, 30)
-    own, lists = step.states.flatten(0, 1), attention_inputs(step, tower.frequencies)[2:7]
-    neighbors = reference.neighbors(step.rows, *lists)
+    own, lists = step.states.flatten(0, 1), step.plan.neighbors
+    neighbors = reference.neighbors(step.rows, step.features, tower.frequencies, lists)
     projected = layer.query(own[:, None]), layer.key(neighbors), layer.value(neighbors)
     summary = nn.functional.scaled_dot_product_attention(
         *(x.unflatten(2, (2, 6)).transpose(1, 2) for x in projected),
@@ -145,7 +147,7 @@ def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention
     )
     expected, actual = (
         layer.output(layer.merge(torch.cat([summary.flatten(1), own], 1)).relu()),
-        layer(step.rows, around(step, tower.frequencies, step.constant_rows)),
+        layer(step.rows, neighborhood(step, tower.frequencies, step.constant_rows)),
     )
     assert_close(actual, expected, **TOLERANCE)
     weights = [*layer.parameters(), *tower.parameters()]
@@ -164,26 +166,34 @@ def test_time_encoding_stays_accurate_for_large_gaps_and_bounded_for_absurd_ones
     assert encoded.abs().max() <= 1 + 1e-6
 
 
-def test_operations_pass_opcheck(device, monkeypatch):
-    for operation, inputs in kernel_inputs(monkeypatch, device):
-        checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-        assert set(torch.library.opcheck(operation, inputs, test_utils=checks).values()) == {
-            "SUCCESS"
-        }
+def test_a_step_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        for operation, tensors in kernel_calls():
+            result = weakref.ref(operation(**tensors))
+            assert result() is None
+    finally:
+        gc.enable()
+
+
+def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
+    (tower, tensors), _ = kernel_calls()
+    rows = tower(**tensors)
+    tensors["own_weight"].detach().add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        rows.sum().backward()
 
 
 @pytest.mark.parametrize("bad", [-2, 10**6, 2**31 - 1, -(2**31)])
-def test_every_index_out_of_range_is_refused(monkeypatch, bad):
+def test_every_index_out_of_range_is_refused(bad):
     tried = 0
-    for operation, inputs in kernel_inputs(monkeypatch):
-        for position, tensor in enumerate(inputs):
-            if isinstance(tensor, torch.Tensor) and tensor.dtype == torch.int32:
+    for operation, tensors in kernel_calls():
+        for name, tensor in tensors.items():
+            if tensor.dtype == torch.int32:
                 broken = tensor.clone()
                 broken.view(-1)[-1] = bad
                 with pytest.raises(ValueError, match="out of range"):
-                    operation(*inputs[:position], broken, *inputs[position + 1 :])[
-                        0
-                    ].sum().backward()
+                    operation(**tensors | {name: broken}).sum().backward()
                 tried += 1
     assert tried == 12
 
@@ -193,15 +203,15 @@ def test_every_index_out_of_range_is_refused(monkeypatch, bad):
     [lambda t: t[:1], lambda t: t[None, None], lambda t: t.half()],
     ids=["short", "rank", "dtype"],
 )
-def test_every_tensor_of_the_wrong_form_is_refused(monkeypatch, damage):
-    (_, towers), (_, attentions) = kernel_inputs(monkeypatch)
-    for operation, inputs, positions in (
-        (ops.tower, towers, (0, 2, 4, 5, 7, 8, 9, 10, 11)),
-        (ops.attention, attentions, (1, 2, 3, 4, 5, 6, 7)),
-    ):
-        for position in positions:
+def test_every_tensor_of_the_wrong_form_is_refused(damage):
+    checked = (
+        "table features input_weight own_weight own_bias update_inputs update_event gaps order",
+        "states features frequencies rows events ages mask",
+    )
+    for (operation, tensors), names in zip(kernel_calls(), checked, strict=True):
+        for name in names.split():
             with pytest.raises((ValueError, RuntimeError, IndexError)):
-                operation(*inputs[:position], damage(inputs[position]), *inputs[position + 1 :])
+                operation(**tensors | {name: damage(tensors[name])})
 
 
 def test_rows_are_moved_by_number_and_a_number_out_of_range_is_refused():
@@ -222,4 +232,6 @@ def test_a_layer_refuses_an_own_row_out_of_range(bad):
     tower, step = replay.tower, next(replay.steps(nodes, data.time, 30))
     step.plan.query_rows[-1] = bad
     with pytest.raises(ValueError, match="own_rows is out of range"):
-        AttentionLayer(12, tower.message_width, 2, 0)(step.rows, around(step, tower.frequencies))
+        AttentionLayer(12, tower.message_width, 2, 0)(
+            step.rows, neighborhood(step, tower.frequencies)
+        )

@@ -21,7 +21,7 @@ RULES = {
     "period": 0,
     "cross_level": True,
     "neighbors": 3,
-    "reading": "queries",
+    "neighbor_mode": "queries",
     "batch": 0,
     "max_copies": 1000,
     "gradient": True,
@@ -59,8 +59,8 @@ def planned(update, feed, nodes, time, size, **rules):
     planner = _core.Planner(**RULES | rules)
     planner.grow(NODES)
     copies = np.arange(len(feed), dtype=np.int32)
-    for audience in "memory", "neighbors":
-        planner.feed(**vars(feed) | {"event": copies}, audience=audience)
+    for target in "memory", "neighbors":
+        planner.feed(**vars(feed) | {"event": copies}, target=target)
     table, reads, plans, done = [None] * planner.slots, [], [], 0
     while done < len(nodes):
         now = time[done : done + size]
@@ -83,12 +83,12 @@ def planned(update, feed, nodes, time, size, **rules):
     return reads, plans
 
 
-def brute_force(update, feed, nodes, time, levels, period, cross_level, batch, reading):
+def brute_force(update, feed, nodes, time, levels, period, cross_level, batch, neighbor_mode):
     states, stamps, counters, reads, fed = defaultdict(lambda: None), {}, Counter(), [], 0
     group = batch * levels or 1
 
     def neighbors(reader, states, node, level, tick, stamp):
-        touches = ((feed.src == node) | (feed.dst == node)) & (reader == reading)
+        touches = ((feed.src == node) | (feed.dst == node)) & (reader == neighbor_mode)
         latest = np.flatnonzero(touches & (feed.level == level) & (feed.release < tick))[::-1][:3]
         others, ages = feed.src + feed.dst - node, np.maximum(stamp - feed.stamp, 0)
         return tuple((states[others[c], level], c, ages[c]) for c in latest)
@@ -140,13 +140,13 @@ node = st.integers(0, NODES - 1)
     period=st.integers(0, 4),
     cross_level=st.booleans(),
     batch=st.sampled_from([0, 0, 1, 2]),
-    reading=st.sampled_from(["queries", "updates"]),
+    neighbor_mode=st.sampled_from(["queries", "updates"]),
     size=st.integers(1, 12),
     max_copies=st.sampled_from([6, 1000]),
     gradient=st.booleans(),
 )
 def test_plans_equal_brute_force(
-    events, magnitudes, period, cross_level, batch, reading, size, max_copies, gradient
+    events, magnitudes, period, cross_level, batch, neighbor_mode, size, max_copies, gradient
 ):
     *columns, gaps = np.array(events, np.int32).T
     gaps[-1] += 1
@@ -158,7 +158,7 @@ def test_plans_equal_brute_force(
         "period": period,
         "cross_level": cross_level,
         "batch": batch,
-        "reading": reading,
+        "neighbor_mode": neighbor_mode,
     }
     reads, _ = planned(
         update, feed, nodes, time, size, **tower, max_copies=max_copies, gradient=gradient
@@ -255,7 +255,7 @@ def test_a_bad_feed_is_refused_whole(change):
     planner.grow(NODES)
     columns = dict.fromkeys(["src", "dst", "event", "level", "stamp", "release"], (0, 0))
     with pytest.raises(ValueError):
-        planner.feed(**columns | change, audience="memory")
+        planner.feed(**columns | change, target="memory")
     assert planner.pending == 0
 
 
@@ -272,7 +272,7 @@ def test_a_bad_feed_is_refused_whole(change):
 def test_bad_predictions_are_refused(nodes, ticks, message):
     planner = _core.Planner(**RULES)
     planner.grow(NODES)
-    planner.feed([0], [1], [0], [0], [5.0], [5], audience="memory")
+    planner.feed([0], [1], [0], [0], [5.0], [5], target="memory")
     planner.step([[0]], [6], [6.0])
     with pytest.raises(ValueError, match=message):
         planner.step(nodes, ticks, np.array(ticks, float))
@@ -283,7 +283,7 @@ def test_a_steps_work_is_the_same_among_a_million_nodes():
     for nodes in NODES, 10**6:
         planner = _core.Planner(**RULES)
         planner.grow(nodes)
-        planner.feed(**vars(clean_feed(data)[0]), audience="memory")
+        planner.feed(**vars(clean_feed(data)[0]), target="memory")
         plan = planner.step(ends(data), data.time, data.time.astype(float))
         sizes.append({name: np.shape(member) for name, member in plan.items()})
     assert sizes[0] == sizes[1]

@@ -5,7 +5,7 @@ from streams import awkward
 from torch.testing import assert_close
 
 from metatgn.config import Config
-from metatgn.evaluation import Exam
+from metatgn.evaluation import EvaluationPass
 from metatgn.memory import EventFeatures, reference
 from metatgn.models import build_model
 from metatgn.task import Task
@@ -36,7 +36,7 @@ def test_tgat_equals_two_recursive_layers_of_attention(device):
             summary = torch.nn.functional.scaled_dot_product_attention(*heads).flatten()
         return layer.output(layer.merge(torch.cat([summary, own])).relu())
 
-    exam = Exam.of(task, "strict", "test")
+    exam = EvaluationPass.of(task, "strict", "test")
     expected = torch.stack([embed(data.src[e], e, 2) for e in exam.events])
     wanted = gradients(expected, embedding)
 

@@ -16,6 +16,9 @@ from metatgn.studies.design import Design
 
 OPTIONS = {
     "model": "tgn",
+    "model_options": None,
+    "objective": "bce",
+    "negatives_per_event": 2,
     "cell": "rnn",
     "dim": np.int64(8),
     "heads": 1,

@@ -6,7 +6,7 @@ import psutil
 from streams import flags
 
 import metatgn
-from metatgn.devices import torch_threads
+from metatgn.machine.devices import torch_threads
 from metatgn.studies.runner import run_trials
 
 EDGEBANK = {"models": "edgebank", "seeds": 30}

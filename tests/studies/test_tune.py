@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 import optuna
 import pytest
+import typer
 from streams import SMALL, communities, flags, frame
 
 import metatgn
+from metatgn.cli.app import app
 from metatgn.config import Config
 from metatgn.errors import InputError
 from metatgn.studies import trials, tuning
@@ -85,3 +87,9 @@ def test_mistakes_are_named_before_any_trial(dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(InputError, match=r"metatgn\[tune\]"):
         metatgn.tune(dataset)
+
+
+def test_tune_takes_every_option_that_train_does():
+    commands = typer.main.get_command(app).commands
+    train, tune = ({flag.name for flag in commands[name].params} for name in ("train", "tune"))
+    assert train - tune == {"out", "resume", "init", "force"}

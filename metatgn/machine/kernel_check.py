@@ -14,8 +14,17 @@ from metatgn.augmentation import augmented_feed
 from metatgn.clock import Clock
 from metatgn.config import Augmentation, Config
 from metatgn.feed import Feed
-from metatgn.memory import EventFeatures, Reading, Replay, Step, Tower, ops, reference
-from metatgn.memory.attention import AttentionLayer, Neighborhood
+from metatgn.memory import (
+    EventFeatures,
+    NeighborLists,
+    NeighborMode,
+    Replay,
+    Step,
+    Tower,
+    ops,
+    reference,
+)
+from metatgn.memory.attention import Attention, AttentionLayer, Neighborhood
 from metatgn.memory.capture import captured
 from metatgn.models.decoders import TwoLayers
 
@@ -34,7 +43,7 @@ def kernel_errors(device: torch.device) -> dict[str, float]:
         _full_precision(),
     ):
         torch.default_generator.manual_seed(0)
-        gru, rnn = _Trial(nn.GRUCell, device), _Trial(nn.RNNCell, device)
+        gru, rnn = _Case(nn.GRUCell, device), _Case(nn.RNNCell, device)
         errors = {
             "GRU tower": gru.tower_error(),
             "tanh tower": rnn.tower_error(),
@@ -96,7 +105,7 @@ class _PlainCell(nn.RNNCell):
     """A tower runs only torch's own cells in a kernel, so it runs this one in plain torch."""
 
 
-class _Trial:
+class _Case:
     """A tower of the default width, a stream with ties and self-loops, and the right results."""
 
     def __init__(self, cell: Callable[[int, int], nn.Module], device: torch.device) -> None:
@@ -116,7 +125,7 @@ class _Trial:
         self.states = torch.stack([*rows])
         self.gradients = torch.autograd.grad(self.states.square().sum(), [*tower.parameters()])
 
-    def replay(self, tower: Tower, reading: Reading = "queries") -> Replay:
+    def replay(self, tower: Tower, neighbor_mode: NeighborMode = "queries") -> Replay:
         """Of a fresh copy of the tower, on the device.
 
         Autograd keeps a node for each weight that it has seen, tied to the stream of that first
@@ -125,7 +134,7 @@ class _Trial:
         fresh = deepcopy(tower).to(self.device)
         memory = fresh, self.clock, _NODES, EventFeatures(self.features.numpy())
         replay = Replay(
-            *memory, self.augmentation, neighbors=5, reading=reading, train_batch=_BATCH
+            *memory, self.augmentation, neighbors=5, neighbor_mode=neighbor_mode, train_batch=_BATCH
         )
         replay.feed(self.feed)
         return replay
@@ -163,37 +172,38 @@ class _Trial:
         return _error(totals, self.gradients)
 
     def attention_error(self) -> float:
-        *_, step = self.replay(self.tower).steps(self.nodes, self.time, _BATCH)
-        lists, frequencies = step.plan.neighbors, self.tower.frequencies.to(self.device)
-        around = Neighborhood(step.plan.query_rows.flatten(), lists, step.features, frequencies, 0)
+        neighborhood, rows, neighbors, present = self._last_step()
         plain = AttentionLayer(self.tower.dim, self.tower.message_width, _HEADS, 0)
-        layer, kept = deepcopy(plain).to(self.device), torch.rand(_HEADS, *lists.rows.shape)
-        rows = step.rows.detach().cpu().requires_grad_()
-
-        constants = (tensor.cpu() for tensor in (step.features, frequencies, *lists[:3]))
-        neighbors, present = reference.neighbors(rows, *constants), lists.rows.cpu() >= 0
-        own = rows[around.own_rows.cpu()]
-        actual = layer(rows.to(self.device), around, kept.to(self.device))
-        wanted = reference.attention_layer(plain, own, neighbors, present, kept)
+        layer, mask = deepcopy(plain).to(self.device), torch.rand(_HEADS, *present.shape)
+        actual = layer(rows.to(self.device), neighborhood, mask.to(self.device))
+        own = rows[neighborhood.own_rows.cpu()]
+        wanted = reference.attention_layer(plain, own, neighbors, present, mask)
         return _error(_with_gradients(actual, rows, layer), _with_gradients(wanted, rows, plain))
 
     def context_error(self) -> float:
         """Of attention alone, without the layer's products around it."""
-        *_, step = self.replay(self.tower).steps(self.nodes, self.time, _BATCH)
-        lists, frequencies = step.plan.neighbors, self.tower.frequencies.to(self.device)
-        constants = step.features, frequencies, lists.rows, lists.events, lists.ages
-        rows = step.rows.detach().cpu().requires_grad_()
-        query = torch.randn(_HEADS, len(lists.rows), self.tower.message_width).div_(10)
+        neighborhood, rows, neighbors, present = self._last_step()
+        query = torch.randn(_HEADS, len(present), self.tower.message_width).div_(10)
         query.requires_grad_()
-        kept = torch.rand(_HEADS, *lists.rows.shape)
-
-        readers = lists.reader_offsets, lists.reader_positions
-        inputs = query.to(self.device), rows.to(self.device), *constants, kept.to(self.device)
-        actual, _ = ops.attention(*inputs, *readers, 0)
-        neighbors = reference.neighbors(rows, *(tensor.cpu() for tensor in constants))
-        wanted = reference.attend(query, neighbors, lists.rows.cpu() >= 0, kept)
+        mask = torch.rand(_HEADS, *present.shape)
+        attention = Attention(neighborhood, mask.to(self.device))
+        actual = attention(query=query.to(self.device), states=rows.to(self.device))
+        wanted = reference.attend(query, neighbors, present, mask)
 
         def with_gradients(context: Tensor) -> list[Tensor]:
             return [context, *torch.autograd.grad(context.square().sum(), [query, rows])]
 
         return _error(with_gradients(actual), with_gradients(wanted))
+
+    def _last_step(self) -> tuple[Neighborhood, Tensor, Tensor, Tensor]:
+        """What attention reads on the device. Then, on the CPU, the step's rows, and the
+        reference's neighbours with the mask of those that are present."""
+        *_, step = self.replay(self.tower).steps(self.nodes, self.time, _BATCH)
+        plan, frequencies = step.plan, self.tower.frequencies
+        neighborhood = Neighborhood(
+            plan.query_rows.flatten(), plan.neighbors, step.features, frequencies.to(self.device), 0
+        )
+        rows = step.rows.detach().cpu().requires_grad_()
+        lists = NeighborLists._make(tensor.cpu() for tensor in plan.neighbors)
+        neighbors = reference.neighbors(rows, step.features.cpu(), frequencies, lists)
+        return neighborhood, rows, neighbors, lists.rows >= 0

@@ -12,8 +12,8 @@ from metatgn.clock import Clock
 from metatgn.config import Config
 from metatgn.data import Dataset, FeatureEncoder, last_prepared, load
 from metatgn.feed import Feed, as_slice
-from metatgn.split import Split
 from metatgn.storage import home
+from metatgn.task.split import Split
 
 IN_MEMORY_BYTES = 2**29
 """Encoded features larger than this go to a mapped scratch file."""

@@ -1,36 +1,33 @@
-"""The commands that compare methods."""
+"""The command that times the methods of the paper's Table 5."""
 
 from dataclasses import asdict
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import metatgn
 
-from .options import BatchSize, DatasetArgument, DeviceOption, Dim, Threads
+from .options import DatasetArgument, with_options
 from .output import Json, finish, progress_bars, table
 
 
+@with_options({"dim", "batch_size", "device", "threads"})
 def bench(
     dataset: DatasetArgument = None,
     refeed_events: Annotated[int, typer.Option(help="The longest prefix to refeed.")] = 2000,
-    dim: Dim = None,
-    batch_size: BatchSize = None,
-    device: DeviceOption = "auto",
-    threads: Threads = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Time an epoch without augmentation, with MeTA and by refeed: the paper's Table 5."""
-    arguments = {name: value for name, value in locals().items() if name != "as_json"}
     with progress_bars() as progress:
-        result = metatgn.bench(**arguments, progress=progress)
+        result = metatgn.bench(dataset, refeed_events=refeed_events, progress=progress, **options)
     plain = result.rows[0].seconds_per_epoch
     epochs = (
         [
             row.method,
             f"{row.updates_per_epoch:,}",
-            f"{row.seconds_per_epoch:,.2f}" + " (extrapolated)" * row.extrapolated,
+            f"{row.seconds_per_epoch:,.2f}" + (" (extrapolated)" if row.extrapolated else ""),
             f"{row.seconds_per_epoch / plain:,.2f}x",
         ]
         for row in result.rows

@@ -1,6 +1,6 @@
-"""One pass over validation or test events: what is asked, and what memory is told on the way."""
+"""One pass over validation or test events: their negatives, scores and ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,11 @@ import numpy as np
 from metatgn.config import Negatives, Protocol, SplitName
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
-from metatgn.evaluation.negatives import (
+from metatgn.models import Model
+from metatgn.progress import Progress, silent
+from metatgn.scoring import Timeline
+from metatgn.task import Task
+from metatgn.task.negatives import (
     NONE,
     Destinations,
     EarlierDestinations,
@@ -17,11 +21,9 @@ from metatgn.evaluation.negatives import (
     earlier_pairs,
     fill_up,
 )
-from metatgn.evaluation.scorers import ModelScorer, Scorer
-from metatgn.memory import EventFeatures
-from metatgn.models import Model
-from metatgn.progress import Progress, silent
-from metatgn.task import Task
+
+Scorer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""Maps sources [n], candidates [n, k] and sorted times [n] to scores [n, k] in [0, 1]."""
 
 _PAIRS_AT_ONCE = 2**16
 
@@ -58,7 +60,7 @@ class Ranks:
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationPass:
     task: Task
     protocol: Protocol
     strategy: Negatives
@@ -70,17 +72,17 @@ class Exam:
     @classmethod
     def of(
         cls, task: Task, protocol: Protocol, split: SplitName, strategy: Negatives = "random"
-    ) -> "Exam":
+    ) -> "EvaluationPass":
         events = task.split.events(split)
         if not len(events):
             raise InputError("This run has no test events. Pass --split val.")
-        exam = cls(task, protocol, strategy, events[0], events, distinct(task.dataset.dst))
-        if (exam.negatives[1] == NONE).all():
+        whole = cls(task, protocol, strategy, events[0], events, distinct(task.dataset.dst))
+        if (whole.negatives[1] == NONE).all():
             raise InputError(
-                f"No negative can be drawn: every source meets all {len(exam.pool)} destination(s) "
+                f"No negative can be drawn: every source meets all {len(whole.pool)} destination(s) "
                 "at once. Check that --dst names the right column."
             )
-        return exam
+        return whole
 
     @cached_property
     def inductive(self) -> np.ndarray:
@@ -89,11 +91,11 @@ class Exam:
         seen = data.involved(self.task.training)
         return ~(seen[data.src[self.events]] & seen[data.dst[self.events]])
 
-    def inductive_pass(self) -> "Exam":
+    def inductive_pass(self) -> "EvaluationPass":
         """The published protocol's separate pass over the inductive events."""
         events = self.events[self.inductive]
         pool = distinct(self.task.dataset.dst[events])
-        return Exam(self.task, self.protocol, self.strategy, self.start, events, pool)
+        return EvaluationPass(self.task, self.protocol, self.strategy, self.start, events, pool)
 
     @cached_property
     def negatives(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -116,19 +118,14 @@ class Exam:
         """Where a pair's first event may lie at the earliest, for it to serve as a negative."""
         return self.task.split.train_end if self.strategy == "inductive" else 0
 
-    def scorer(self, model: Model, batch_size: int | None = None) -> ModelScorer:
-        """The model over a memory that replays the clean events from zero."""
-        task = self.task
-        replay = model.eval().replay(
-            task.clock, len(task.dataset.nodes), EventFeatures(task.features)
+    def scorer(self, model: Model, batch_size: int | None = None) -> Scorer:
+        """The model, over a memory that takes only this pass's events from `start` on."""
+        end = int(self.events[-1]) + 1
+        others = np.setdiff1d(np.arange(self.start, end), self.events, assume_unique=True)
+        timeline = Timeline(
+            model, self.task, end=end, kept_from_memory=others, batch_size=batch_size
         )
-        since_training = np.arange(task.split.train_end, self.start, dtype=np.int32)
-        for remembered in task.training, since_training, self.events:
-            replay.feed(task.feed(remembered), "memory")
-        replay.feed(
-            task.feed(np.arange(self.events[-1] + 1, dtype=np.int32)), "neighbors", "history"
-        )
-        return ModelScorer(model, replay, batch_size)
+        return timeline.scores
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> Scores:
         data, (negative_src, negative_dst, _) = self.task.dataset, self.negatives
@@ -172,5 +169,6 @@ class Exam:
         size, total = max(_PAIRS_AT_ONCE // width, 1) * every, len(self.events)
         for first in range(0, total, size):
             progress(task, first, total)
-            yield (rows := slice(first, first + size, every)), self.events[rows]
+            rows = slice(first, first + size, every)
+            yield rows, self.events[rows]
         progress(task, total, total)

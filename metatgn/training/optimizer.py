@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 
 class Adam:
-    """torch's fused kernel, called directly. `torch.optim.Adam` spends longer around it than in it,
+    """torch's fused Adam as a function. `torch.optim.Adam` spends longer around it than in it,
     and imports torch's compiler on first use. Nothing here waits for a GPU.
 
     Frozen weights, which need no gradient, are left out of `weights` and never change.
@@ -19,19 +20,22 @@ class Adam:
         trainable = {place: weight for place, weight in enumerate(weights) if weight.requires_grad}
         self._places, self.weights = [*trainable], [*trainable.values()]
         self._lr, self._eps = lr, eps
-        self._steps = self.weights[0].new_zeros(())
-        self._means, self._squares = ([*map(torch.zeros_like, self.weights)] for _ in range(2))
+        self._steps = self.weights[0].new_zeros(len(self.weights))
+        self._step_of_each = list(self._steps.unbind())
+        self._means = [torch.zeros_like(weight) for weight in self.weights]
+        self._squares = [torch.zeros_like(weight) for weight in self.weights]
         self._average = [weight.detach().clone() for weight in self.weights]
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
-        torch._fused_adam_(
+        adam(
             self.weights,
             [gradient.contiguous() for gradient in gradients],
             self._means,
             self._squares,
             [],
-            [self._steps.add_(1)] * len(self.weights),
+            self._step_of_each,
+            fused=True,
             lr=self._lr,
             beta1=0.9,
             beta2=0.999,
@@ -44,18 +48,23 @@ class Adam:
     @torch.no_grad()
     def average(self, share: float) -> None:
         """Move the average that share of the way to the weights."""
-        torch._foreach_lerp_(self._average, self.weights, share)
+        for average, weight in zip(self._average, self.weights, strict=True):
+            average.lerp_(weight, share)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Within the block, the weights are their average."""
-        weights = [weight.detach() for weight in self.weights]
-        latest = [weight.clone() for weight in weights]
-        torch._foreach_copy_(weights, self._average)
+        latest = [weight.detach().clone() for weight in self.weights]
+        self._set_weights(self._average)
         try:
             yield
         finally:
-            torch._foreach_copy_(weights, latest)
+            self._set_weights(latest)
+
+    @torch.no_grad()
+    def _set_weights(self, values: Sequence[Tensor]) -> None:
+        for weight, value in zip(self.weights, values, strict=True):
+            weight.copy_(value)
 
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, so that copying into them restores the optimiser."""

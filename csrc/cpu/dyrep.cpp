@@ -8,7 +8,7 @@ inline namespace METATGN_ISA {
 namespace {
 
 template <class Cell>
-void forward(const SummaryForward& args, Launch launch) {
+void forward(const DyRepForward& args, Launch launch) {
   const auto& tower = args.tower;
   const Rows event_gates = CellForward<Cell>::event_gates(tower);
   team::run(tower.order.size > kFewUpdates ? launch.threads : 1, [&] {
@@ -46,7 +46,7 @@ void forward(const SummaryForward& args, Launch launch) {
 }
 
 template <class Cell>
-void backward(const SummaryBackward& args, Launch launch) {
+void backward(const DyRepBackward& args, Launch launch) {
   const auto& tower = args.tower;
   CellGradients sums(tower, launch);
   Gradient d_query(launch, args.d_query_weight, args.d_query_bias);
@@ -100,12 +100,12 @@ void backward(const SummaryBackward& args, Launch launch) {
 
 }  // namespace
 
-void summary_forward(const SummaryForward& args, Launch launch) {
+void dyrep_forward(const DyRepForward& args, Launch launch) {
   if (args.tower.order.size == 0) return;
   (args.tower.cell == CellKind::kGru ? forward<Gru> : forward<Rnn>)(args, launch);
 }
 
-void summary_backward(const SummaryBackward& args, Launch launch) {
+void dyrep_backward(const DyRepBackward& args, Launch launch) {
   (args.tower.cell == CellKind::kGru ? backward<Gru> : backward<Rnn>)(args, launch);
 }
 

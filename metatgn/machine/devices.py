@@ -11,7 +11,7 @@ import torch
 from metatgn import _core
 from metatgn.config import Device
 from metatgn.errors import InputError
-from metatgn.kernel_check import TOLERANCE, kernel_errors
+from metatgn.machine.kernel_check import TOLERANCE, kernel_errors
 
 _REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
 _OLDEST_GPU = (6, 0)

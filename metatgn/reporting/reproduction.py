@@ -14,7 +14,7 @@ from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
 from metatgn.reporting.study_files import write_study
 from metatgn.storage import MANIFEST, home
-from metatgn.studies import summary
+from metatgn.studies import aggregation
 from metatgn.studies.commands import dataset_argument, option_flags
 from metatgn.studies.design import Design
 from metatgn.studies.runner import check_count, check_workers, run_trials
@@ -65,16 +65,16 @@ def reproduce(
         "ray": ray,
     }
     flags = [*command_line(study_options), *option_flags(options)]
-    records = summary.trial_records(design, outcomes)
+    records = aggregation.trial_records(design, outcomes)
     study = Study(
         path,
         shlex.join(["metatgn", "reproduce", *chosen, *flags]),
         seeds,
         _setup(design, outcomes),
-        [row for block in design.blocks for row in summary.rows(block, outcomes)],
+        [row for block in design.blocks for row in aggregation.rows(block, outcomes)],
         records,
-        summary.problems(records),
-        list(dict.fromkeys(summary.notes(design, outcomes))),
+        aggregation.problems(records),
+        list(dict.fromkeys(aggregation.notes(design, outcomes))),
     )
     write_study(study)
     return study

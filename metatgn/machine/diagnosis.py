@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from metatgn import _core
-from metatgn.devices import cuda_obstacle, examine
+from metatgn.machine.devices import cuda_obstacle, examine
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Every event that a run knows, in time order, and the memory that they lead to."""
+"""A model over clean events in time order. `evaluate` and every query get their scores here."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -9,13 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metatgn.evaluation.scorers import ModelScorer
+from metatgn.errors import TrainingError
 from metatgn.feed import Feed, as_slice
-from metatgn.memory import EventFeatures, Replay
+from metatgn.memory import EventFeatures, Replay, Step
 from metatgn.models import Model
 from metatgn.task import Task
+from metatgn.task.negatives import NONE
 
+QUERIES = 1536
+"""Nodes embedded in one step. More would only spill out of the cache."""
 _NEVER = np.iinfo(np.int64).max
+
+
+def probabilities(logits: Tensor) -> np.ndarray:
+    # In single precision, confident scores would all round to 1 and tie.
+    scores = logits.cpu().double().sigmoid().numpy()
+    if np.isnan(scores).any():
+        raise TrainingError("The model gave a score that is not a number (NaN). Lower --lr.")
+    return scores
 
 
 @dataclass(frozen=True)
@@ -32,25 +44,45 @@ class Snapshot:
 
 
 class Timeline:
-    """Node numbers from `nodes` on have no events. A query may use them for unknown nodes."""
+    """A task's events and any that are appended, with the memory that they lead to.
 
-    def __init__(self, model: Model, task: Task) -> None:
-        data = task.dataset
+    A query at time t sees exactly the events before t. Queries in time order share one replay, and
+    an earlier one starts it again from the snapshot or from zero. A query may use node numbers from
+    `nodes` on, for nodes with no history.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        *,
+        end: int | None = None,
+        kept_from_memory: np.ndarray | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        """Take the task's events before the position `end`.
+
+        Those `kept_from_memory` update no state, but still count as neighbours and history. So do
+        the training events of the nodes that the published protocol hides.
+        """
+        data, self._batch_size = task.dataset, batch_size
         self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
         self.features = EventFeatures(task.features)
         self.snapshot: Snapshot | None = None
-        self.size, self._training_time = len(data), data.time[: task.split.train_end]
-        # The published protocol keeps hidden nodes' training events out of memory.
+        self.size = len(data) if end is None else end
+        self._training_time = data.time[: task.split.train_end]
         remembered = np.arange(self.size) >= task.split.train_end
         remembered[task.training] = True
+        if kept_from_memory is not None:
+            remembered[kept_from_memory] = False
         self._columns = {
-            "src": data.src,
-            "dst": data.dst,
-            "time": data.time,
+            "src": data.src[: self.size],
+            "dst": data.dst[: self.size],
+            "time": data.time[: self.size],
             "event": np.arange(self.size, dtype=np.int32),
             "remembered": remembered,
         }
-        self.has_self_loops = bool((data.src == data.dst).any())
+        self.has_self_loops = bool((self["src"] == self["dst"]).any())
         self._first: dict[str, np.ndarray] = {}
         self._replay: Replay | None = None
         self._queued = 0
@@ -62,9 +94,9 @@ class Timeline:
     def present(self) -> int | float:
         """Just after all events, by a step that is the same in any unit of time."""
         last = self["time"][-1].item()
-        return max(
-            last + self._finest_gap, last if self.clock.integer else math.nextafter(last, math.inf)
-        )
+        later = last + self._finest_gap
+        # Added to a large float, the gap could be lost in rounding.
+        return later if self.clock.integer else max(later, math.nextafter(last, math.inf))
 
     @cached_property
     def _finest_gap(self) -> int | float:
@@ -111,17 +143,42 @@ class Timeline:
             self._queued += len(order)
             self._replay.feed(self._feed(slice(first, None)))
 
-    def scorer(self, time: np.ndarray, nodes: int = 0) -> ModelScorer:
-        """A scorer for these sorted times, over the latest memory that has seen none of them.
+    def scores(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Probabilities [n, k] of links from `src` [n] to `candidates` [n, k] at sorted times."""
+        count, width = candidates.shape
+        # A long list of candidates becomes several predictions at the same time.
+        pieces = math.ceil(width / QUERIES)
+        padded = np.full((count, math.ceil(width / pieces) * pieces), NONE, np.int32)
+        padded[:, :width] = candidates
+        nodes = np.column_stack([src.repeat(pieces), padded.reshape(count * pieces, -1)])
+        logits = self._predict(self.model, nodes, time.repeat(pieces))
+        return probabilities(logits).reshape(count, -1)[:, :width]
 
-        It can be asked about that many `nodes`, if they are more than the known ones.
-        """
+    def embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+        """[n, dim] for `nodes` [n] at sorted times."""
+        return self._predict(self.model.embed, nodes[:, None], time)[:, 0]
+
+    def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+        """For each row of `nodes`, those of its first node with each of the others."""
+        return self._replay_for(nodes, time).history_features(nodes, time)
+
+    @torch.no_grad()
+    def _predict(
+        self, output: Callable[[Step], Tensor], nodes: np.ndarray, time: np.ndarray
+    ) -> Tensor:
+        batch_size = self._batch_size or max(QUERIES // nodes.shape[1], 1)
+        steps = self._replay_for(nodes, time).steps(nodes, time, batch_size)
+        return torch.cat([output(step) for step in steps])
+
+    def _replay_for(self, nodes: np.ndarray, time: np.ndarray) -> Replay:
+        """The latest memory that has seen no event at these sorted times, with room for `nodes`."""
         tick = self.clock.ticks(time[:1])[0]
-        live = self._replay is not None and self._replay.planner.horizon < tick
-        if not live and self._replay is not None and time[0] >= self["time"][-1]:
+        went_past = self._replay is not None and self._replay.planner.horizon >= tick
+        if went_past and time[0] >= self["time"][-1]:
             self.take_snapshot()  # so that the next such query has less to repeat
-        (replay := self._replay_before(tick)).grow(nodes)
-        return ModelScorer(self.model, replay)
+        replay = self._replay_before(tick)
+        replay.grow(int(nodes.max()) + 1)
+        return replay
 
     def take_snapshot(self) -> Snapshot:
         last = self["time"][-1:]
@@ -173,6 +230,7 @@ class Timeline:
             self.snapshot = None
 
     def _note_first(self, side: str, start: int) -> None:
-        if (missing := self.nodes - len(self._first[side])) > 0:
+        missing = self.nodes - len(self._first[side])
+        if missing > 0:
             self._first[side] = np.pad(self._first[side], (0, missing), constant_values=_NEVER)
         np.minimum.at(self._first[side], self[side][start:], np.arange(start, self.size))

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metatgn.evaluation.negatives import pair_keys
-from metatgn.evaluation.scorers import ModelScorer, probabilities
+from metatgn.scoring.timeline import Timeline, probabilities
+from metatgn.task.negatives import pair_keys
 
 _PAIRS_IN_CACHE = 2048
 _PAIRS_IN_BLOCK = 2**20
@@ -31,12 +31,12 @@ class Ranking:
 
     @torch.no_grad()
     def __init__(
-        self, scorer: ModelScorer, sources: np.ndarray, candidates: np.ndarray, time: float
+        self, timeline: Timeline, sources: np.ndarray, candidates: np.ndarray, time: float
     ) -> None:
         nodes = np.concatenate([sources, candidates])
-        embeddings = scorer.embeddings(nodes, np.full(len(nodes), time))
-        self._decoder, self._nodes = scorer.model.decoder, (sources, candidates)
-        self._replay, self._time = scorer.replay, time
+        embeddings = timeline.embeddings(nodes, np.full(len(nodes), time))
+        self._decoder, self._nodes = timeline.model.decoder, (sources, candidates)
+        self._timeline, self._time = timeline, time
         self._sources = self._decoder.source(embeddings[: len(sources)])
         self._candidates = self._decoder.candidate(embeddings[len(sources) :])
 
@@ -68,15 +68,15 @@ class Ranking:
     def _logits(self, first: int, end: int) -> Tensor:
         sources, candidates = self._nodes
         logits = self._sources.new_empty(end - first, len(candidates))
-        few = max(_PAIRS_IN_CACHE // max(len(candidates), 1), 1)
-        for row, column in product(
-            range(first, end, few), range(0, len(candidates), _PAIRS_IN_CACHE)
-        ):
-            rows, columns = slice(row, min(row + few, end)), slice(column, column + _PAIRS_IN_CACHE)
+        height = max(_PAIRS_IN_CACHE // max(len(candidates), 1), 1)
+        tiles = product(range(first, end, height), range(0, len(candidates), _PAIRS_IN_CACHE))
+        for row, column in tiles:
+            rows = slice(row, min(row + height, end))
+            columns = slice(column, column + _PAIRS_IN_CACHE)
             nodes = np.column_stack(
                 [sources[rows], np.tile(candidates[columns], (rows.stop - row, 1))]
             )
-            history = self._replay.history(nodes, np.full(len(nodes), self._time))
+            history = self._timeline.history_features(nodes, np.full(len(nodes), self._time))
             halves = self._sources[rows, None], self._candidates[columns]
             logits[row - first : rows.stop - first, columns] = self._decoder.join(*halves, history)
         return logits

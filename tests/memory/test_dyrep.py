@@ -34,7 +34,12 @@ def test_attention_in_the_recurrence_equals_plain_torch(
     def run(cell, device):
         torch.manual_seed(0)
         tower = Tower(cell, dim, features, clock.frequencies(5), heads).to(device)
-        options = {"neighbors": 4, "reading": "updates", "train_batch": 16, "batched": batched}
+        options = {
+            "neighbors": 4,
+            "neighbor_mode": "updates",
+            "train_batch": 16,
+            "batched": batched,
+        }
         replay = Replay(tower, clock, 9, EventFeatures(data.features), augmentation, **options)
         replay.feed(augmented_feed(clean, augmentation))
         states = torch.cat([step.states for step in replay.steps(nodes, data.time, 16)])

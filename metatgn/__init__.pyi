@@ -1,0 +1,23 @@
+# What __init__.py imports on first use, for type checkers and editors.
+from metatgn.augmentation.export import augment as augment
+from metatgn.config import Augmentation as Augmentation
+from metatgn.config import Config as Config
+from metatgn.data import Dataset as Dataset
+from metatgn.data import datasets as datasets
+from metatgn.data import load as load
+from metatgn.data import prepare as prepare
+from metatgn.errors import MetaTGNError as MetaTGNError
+from metatgn.machine.diagnosis import doctor as doctor
+from metatgn.reporting.pages import report as report
+from metatgn.reporting.reproduction import reproduce as reproduce
+from metatgn.runs import Run as Run
+from metatgn.runs import Stream as Stream
+from metatgn.runs import classify as classify
+from metatgn.runs import embed as embed
+from metatgn.runs import evaluate as evaluate
+from metatgn.runs import recommend as recommend
+from metatgn.runs import score as score
+from metatgn.runs import train as train
+from metatgn.runs import update as update
+from metatgn.studies.throughput import bench as bench
+from metatgn.studies.tuning import tune as tune

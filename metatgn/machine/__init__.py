@@ -1,0 +1,1 @@
+"""This machine: its devices and threads, and whether the kernels are right on them."""

@@ -1,0 +1,83 @@
+"""What training predicts, and the loss that it lowers. See docs/extending.md to replace it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from metatgn.config import Config
+from metatgn.registry import Registry
+from metatgn.task import Task
+from metatgn.task.negatives import NONE, distinct
+from metatgn.training.sampling import NegativeSampler
+
+Terms = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Examples:
+    candidates: np.ndarray
+    """[events, 1 + negatives]: each event's destination, then its negatives. -1 is no node."""
+    terms: dict[str, np.ndarray]
+    """What the loss needs beside the logits, by name. Each is shaped like `candidates`."""
+
+
+class Objective:
+    """Binary cross-entropy of each event against its negatives.
+
+    The logQ correction takes off each logit the log of how much likelier the sampler is to draw
+    that candidate than a uniform one would be. With it, and with the negatives of an event weighing
+    1 together, a score is the probability of a true event against one uniform negative.
+    """
+
+    def __init__(self, config: Config, task: Task) -> None:
+        self.config, self.task = config, task
+        self._pool = distinct(task.dataset.dst[task.training])
+        self._sampler: NegativeSampler | None = None
+
+    def examples(self, events: np.ndarray, epoch: int) -> Examples:
+        """For the training events at these positions. They must depend on no earlier call."""
+        # Most streams are one block of events, whose sampler then serves every epoch.
+        if self._sampler is None or not np.array_equal(self._sampler.events, events):
+            self._sampler = NegativeSampler(self.task.dataset, events, self._pool, self.config)
+        sample = self._sampler.draw(epoch)
+
+        label = np.zeros(sample.candidates.shape)
+        label[:, 0] = 1
+        share = np.where(label == 1, 1, 1 / self.config.negatives_per_event)
+        weight = np.where(sample.candidates == NONE, 0, share)
+        importance = np.where(label == 1, weight, weight / sample.odds)
+        importance[:, 1:] /= max(importance[:, 1:].sum() / len(events), 1e-9)
+        terms = {
+            "label": label,
+            "weight": weight,
+            "log_q": np.log(sample.odds),
+            "importance": importance,
+        }
+        return Examples(sample.candidates, terms)
+
+    def loss(self, logits: Tensor, terms: Terms) -> Tensor:
+        """[events] or [events, candidates]. A step follows the gradient of its sum.
+
+        On a GPU it runs inside a CUDA graph, so it must not wait for a result as `.item()` does.
+        """
+        corrected = logits - terms["log_q"]
+        return binary_cross_entropy_with_logits(
+            corrected, terms["label"], terms["weight"], reduction="none"
+        )
+
+    def logged_loss(self, logits: Tensor, terms: Terms) -> Tensor:
+        """What an epoch reports, whatever `loss` is: the cross-entropy against a uniform negative.
+
+        Importance weights undo the sampler's preference for hard negatives.
+        """
+        return binary_cross_entropy_with_logits(
+            logits, terms["label"], terms["importance"], reduction="none"
+        )
+
+
+OBJECTIVES: Registry[Callable[[Config, Task], Objective]] = Registry(
+    "objective", "metatgn.objectives", {"bce": Objective}
+)
