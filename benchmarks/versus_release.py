@@ -3,6 +3,7 @@
     python benchmarks/versus_release.py --python /path/to/other/venv/bin/python
 
 Each side is a process that trains one epoch whenever it is asked to, and the two take turns.
+A process is a few percent faster or slower by the luck of its memory layout, so several pairs run.
 """
 
 import argparse
@@ -47,33 +48,42 @@ def ask(side: subprocess.Popen, variant: str) -> float:
     return float(side.stdout.readline())
 
 
+def take_turns(arguments: argparse.Namespace, variant: str) -> list[tuple[float, float]]:
+    """The other's time and ours for each repeat, from one pair of processes."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [__file__, *sys.argv[1:], "--serve"]
+    with (
+        subprocess.Popen([arguments.python, *command], **pipes) as other,
+        subprocess.Popen([sys.executable, *command], **pipes) as own,
+    ):
+        rounds = range(1 + arguments.repeats)
+        _warm_up, *pairs = [(ask(other, variant), ask(own, variant)) for _ in rounds]
+    return pairs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", help="the other installation's interpreter")
     parser.add_argument("--stream", default="wikipedia-172", help="a name from streams.py")
     parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
     parser.add_argument("--variants", default="meta-2,default", help=", ".join(VARIANTS))
-    parser.add_argument("--events", type=int, default=30_000, help="train on this many")
-    parser.add_argument("--repeats", type=int, default=15, help="pairs of epochs timed")
+    parser.add_argument("--events", type=int, default=16_000, help="train on this many")
+    parser.add_argument("--repeats", type=int, default=12, help="epochs in each process")
+    parser.add_argument("--processes", type=int, default=6, help="pairs of them")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         serve(arguments)
         return
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [__file__, *sys.argv[1:], "--serve"]
     print("| trainer | the other, ms | this, ms | median of the pairs' ratios |\n|---|---|---|---|")
-    with (
-        subprocess.Popen([arguments.python, *command], **pipes) as other,
-        subprocess.Popen([sys.executable, *command], **pipes) as own,
-    ):
-        for variant in arguments.variants.split(","):
-            rounds = range(1 + arguments.repeats)
-            _, *pairs = [(ask(other, variant), ask(own, variant)) for _ in rounds]
-            theirs, ours = (statistics.median(side) for side in zip(*pairs, strict=True))
-            ratio = statistics.median(this / that for that, this in pairs)
-            print(f"| {variant} | {theirs:.2f} | {ours:.2f} | {ratio:.3f} |", flush=True)
+    for variant in arguments.variants.split(","):
+        pairs = [
+            pair for _ in range(arguments.processes) for pair in take_turns(arguments, variant)
+        ]
+        theirs, ours = (statistics.median(side) for side in zip(*pairs, strict=True))
+        ratio = statistics.median(this / that for that, this in pairs)
+        print(f"| {variant} | {theirs:.2f} | {ours:.2f} | {ratio:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lr": 1e-3,
     }
 }
-"""The tower's defaults are the paper's already."""
+"""A preset sets no tower option, because the tower's defaults are the paper's."""
 
 HARD_NEGATIVES = 0.3
 MAX_LEVELS = 16
@@ -53,7 +53,7 @@ def flag(name: str) -> str:
 
 
 def command_line(options: dict[str, Any]) -> list[str]:
-    """The flags that say the same as these options. None says nothing."""
+    """The flags that say the same as these options. An option that is None is left out."""
     words = []
     for name, value in options.items():
         if isinstance(value, bool):
@@ -182,7 +182,7 @@ class Config:
         if self.augment is False:
             if given:
                 raise InputError(
-                    f"--no-augment leaves no tower for {flag(next(iter(given)))} to set. "
+                    f"{flag(next(iter(given)))} sets MeTA's tower, which --no-augment turns off. "
                     "Drop one of the two."
                 )
             return PLAIN

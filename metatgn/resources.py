@@ -23,7 +23,8 @@ def available_memory() -> int:
 
 
 def require_memory(needed: int, work: str, advice: str) -> None:
-    if needed > (free := available_memory()):
+    free = available_memory()
+    if needed > free:
         raise InputError(
             f"{work} would need about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is "
             f"available. {advice}"

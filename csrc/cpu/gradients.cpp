@@ -28,9 +28,13 @@ void Gradient::write() const {
   const int64_t units = d_weight_.rows;
   team::own_part(0, units, units, [&](int64_t first, int64_t count) {
     const int64_t end = first + count;
-    for (int64_t panel = 0; panel < Columns::panels(d_weight_.cols); ++panel) {
-      const Columns own(d_weight_.cols, panel);
-      for (int64_t unit = first; unit < end; ++unit) {
+    std::vector<Columns> panels;
+    for (int64_t panel = 0; panel < Columns::panels(d_weight_.cols); ++panel)
+      panels.emplace_back(d_weight_.cols, panel);
+    // Row by row, so that the stores are in order and the processor fetches their lines ahead.
+    for (int64_t unit = first; unit < end; ++unit) {
+      for (size_t panel = 0; panel < panels.size(); ++panel) {
+        const Columns& own = panels[panel];
         for (int64_t col = 0; col < own.count; col += kLanes) {
           Vec sum{};
           for (const auto& part : parts_) {

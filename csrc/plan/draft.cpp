@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
+#include "cpu/team.h"
 #include "plan/numbering.h"
 
 namespace metatgn {
 namespace {
+
+constexpr size_t kReadsWorthTwoThreads = 1000;
 
 // A counting sort: for each value in [first, first + count), the positions that hold it.
 Readers positions_by_value(const int32_t* values, size_t size, int32_t first, int32_t count) {
@@ -78,9 +82,16 @@ Indices schedule(const Draft& draft, bool gradient, Plan& plan) {
   return numbers;
 }
 
-NeighborLists empty_lists(size_t lists, int32_t width) {
-  const size_t size = lists * width;
-  return {width, Indices(size, -1), Indices(size), std::vector<double>(size), {{0}, {}}};
+// Calls visit(lists, place in them, read) for each neighbour that an update or a query reads.
+template <class Visit>
+void each_read(const Draft& draft, const Indices& numbers, Plan& plan, Visit visit) {
+  const auto list = [&](NeighborLists& lists, size_t number, Draft::Range reads) {
+    size_t at = number * lists.width;
+    for (const auto& read : draft[reads]) visit(lists, at++, read);
+  };
+  for (size_t i = 0; i < numbers.size(); ++i)
+    list(plan.update_neighbors, numbers[i], draft.updates[i].reads);
+  for (size_t i = 0; i < draft.queries.size(); ++i) list(plan.neighbors, i, draft.queries[i].reads);
 }
 
 // Only the first `lists` of them send gradient.
@@ -89,59 +100,61 @@ void find_readers(NeighborLists& neighbors, size_t lists, int32_t rows) {
   neighbors.readers = positions_by_value(neighbors.rows.data(), lists * neighbors.width, 0, rows);
 }
 
-}  // namespace
+// All of a plan that is about events and times.
+void number_events(const Draft& draft, const Indices& numbers, Plan& plan) {
+  const size_t updates = numbers.size();
+  Numbering<int32_t> events(updates + draft.reads.size());
+  plan.update_event.resize(updates);
+  plan.gaps.resize(updates);
+  for (size_t i = 0; i < updates; ++i) {
+    plan.update_event[numbers[i]] = events(draft.updates[i].event);
+    plan.gaps[numbers[i]] = draft.updates[i].gap;
+  }
+  plan.update_events = static_cast<int32_t>(events.keys().size());
 
-Plan lay_out(const Draft& draft, const Layout& layout) {
-  Plan plan;
-  const Indices numbers = schedule(draft, layout.gradient, plan);
+  for (auto [lists, count] :
+       {std::pair{&plan.update_neighbors, updates}, {&plan.neighbors, draft.queries.size()}}) {
+    lists->events.resize(count * lists->width);
+    lists->ages.resize(count * lists->width);
+  }
+  each_read(draft, numbers, plan, [&](NeighborLists& lists, size_t at, const auto& read) {
+    lists.events[at] = events(read.event);
+    lists.ages[at] = read.age;
+  });
+  for (const auto& query : draft.queries) plan.query_ages.push_back(query.age);
+  plan.events = events.keys();
+}
+
+// All of a plan that is about rows.
+void number_rows(const Draft& draft, const Indices& numbers, const Layout& layout, Plan& plan) {
   const size_t updates = numbers.size(), queries = draft.queries.size();
-
   // Until all loads are known, the i-th row after them is written as -2 - i.
   Numbering<int32_t> slots(2 * updates + queries + draft.reads.size() / 2);
   const auto row = [&](Ref ref) { return is_stored(ref) ? slots(ref) : -2 - numbers[~ref]; };
-  Numbering<int32_t> events(updates + draft.reads.size());
-  const auto list = [&](NeighborLists& lists, size_t number, Draft::Range reads) {
-    size_t at = number * lists.width;
-    for (const auto& read : draft[reads]) {
-      lists.rows[at] = row(read.state);
-      lists.events[at] = events(read.event);
-      lists.ages[at++] = read.age;
-    }
-  };
 
   Indices update_nodes(updates);
   plan.update_inputs.resize(2 * updates);
-  plan.update_event.resize(updates);
-  plan.gaps.resize(updates);
   for (size_t i = 0; i < updates; ++i) {
     const auto& update = draft.updates[i];
     const size_t at = numbers[i];
     update_nodes[at] = update.node;
     plan.update_inputs[2 * at] = row(update.own);
     plan.update_inputs[2 * at + 1] = row(update.other);
-    plan.update_event[at] = events(update.event);
-    plan.gaps[at] = update.gap;
   }
-  plan.update_events = static_cast<int32_t>(events.keys().size());
-  plan.update_neighbors = empty_lists(updates, layout.update_neighbors);
-  for (size_t i = 0; i < updates; ++i)
-    list(plan.update_neighbors, numbers[i], draft.updates[i].reads);
-
-  plan.predictions = draft.predictions;
-  plan.neighbors = empty_lists(queries, layout.query_neighbors);
-  for (size_t i = 0; i < queries; ++i) {
-    const auto& query = draft.queries[i];
+  for (const auto& query : draft.queries) {
     plan.query_nodes.push_back(query.node);
     plan.query_rows.push_back(row(query.state));
-    plan.query_ages.push_back(query.age);
-    list(plan.neighbors, i, query.reads);
   }
+  plan.update_neighbors.rows.assign(updates * layout.update_neighbors, -1);
+  plan.neighbors.rows.assign(queries * layout.query_neighbors, -1);
+  each_read(draft, numbers, plan, [&](NeighborLists& lists, size_t at, const auto& read) {
+    lists.rows[at] = row(read.state);
+  });
   for (const auto& commit : draft.commits) {
     plan.commit_slots.push_back(commit.slot);
     plan.commit_rows.push_back(row(commit.state) - commit.message * static_cast<int32_t>(updates));
   }
 
-  plan.events = events.keys();
   plan.loads = slots.keys();
   const auto loaded = static_cast<int32_t>(plan.loads.size());
   for (auto* rows : {&plan.update_inputs, &plan.update_neighbors.rows, &plan.query_rows,
@@ -159,6 +172,20 @@ Plan lay_out(const Draft& draft, const Layout& layout) {
     find_readers(plan.update_neighbors, live, loaded + live);
     find_readers(plan.neighbors, queries, loaded + live);
   }
+}
+
+}  // namespace
+
+Plan lay_out(const Draft& draft, const Layout& layout, int threads) {
+  Plan plan;
+  plan.predictions = draft.predictions;
+  plan.update_neighbors = {.width = layout.update_neighbors, .readers = {{0}, {}}};
+  plan.neighbors = {.width = layout.query_neighbors, .readers = {{0}, {}}};
+  const Indices numbers = schedule(draft, layout.gradient, plan);
+  team::both(
+      draft.reads.size() >= kReadsWorthTwoThreads ? threads : 1,
+      [&] { number_rows(draft, numbers, layout, plan); },
+      [&] { number_events(draft, numbers, plan); });
   return plan;
 }
 

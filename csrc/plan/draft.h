@@ -66,6 +66,6 @@ struct Layout {
 };
 
 // Number the rows and events of a draft, and group its updates into waves.
-Plan lay_out(const Draft& draft, const Layout& layout);
+Plan lay_out(const Draft& draft, const Layout& layout, int threads);
 
 }  // namespace metatgn

@@ -113,16 +113,17 @@ Plan Planner::step(const Predictions& predictions, int threads) {
   const auto ticks = predictions.ticks;
   const size_t count =
       std::ranges::partition_point(ticks, [&](Tick now) { return !crowded(now); }) - ticks.begin();
-  Plan plan;
+  Draft draft;
   std::vector<float> history;
   team::both(
-      history_ ? threads : 1, [&] { plan = plan_tower(predictions, count); },
+      history_ ? threads : 1, [&] { draft = draft_tower(predictions, count); },
       [&] { history = describe(predictions, count); });
+  Plan plan = lay_out(draft, layout(), threads);
   plan.history = std::move(history);
   return plan;
 }
 
-Plan Planner::plan_tower(const Predictions& predictions, size_t count) {
+Draft Planner::draft_tower(const Predictions& predictions, size_t count) {
   Step step;
   step.draft.reads.reserve(predictions.nodes.size() * rules_.neighbors);
   if (count == 0 && !predictions.ticks.empty()) advance(step, predictions.ticks[0]);
@@ -138,18 +139,20 @@ Plan Planner::plan_tower(const Predictions& predictions, size_t count) {
     ++step.draft.predictions;
   }
   commit(step);
-  const bool by_updates = rules_.neighbor_mode == NeighborMode::kUpdates;
-  return lay_out(
-      step.draft,
-      {.slots_per_node = rules_.levels * parts(),
-       .query_neighbors = by_updates ? 0 : rules_.neighbors,
-       .update_neighbors = rules_.neighbor_mode == NeighborMode::kQueries ? 0 : rules_.neighbors,
-       .message_rows = by_updates,
-       .gradient = rules_.gradient});
+  return std::move(step.draft);
+}
+
+Layout Planner::layout() const {
+  const NeighborMode mode = rules_.neighbor_mode;
+  return {.slots_per_node = rules_.levels * parts(),
+          .query_neighbors = mode == NeighborMode::kUpdates ? 0 : rules_.neighbors,
+          .update_neighbors = mode == NeighborMode::kQueries ? 0 : rules_.neighbors,
+          .message_rows = mode == NeighborMode::kUpdates,
+          .gradient = rules_.gradient};
 }
 
 void Planner::advance(Step& step, Tick now) {
-  if (std::exchange(tie_, now) != now) settle_counters(step);
+  if (std::exchange(tie_, now) != now) count_predictions(step);
   release_neighbors(now);
   const size_t room = rules_.max_copies - group();
   while (step.copies <= room && for_memory_.has_due(group(), now)) feed_group(step);
@@ -222,7 +225,7 @@ void Planner::feed_group(Step& step) {
   for (int32_t i = 0; i < group(); ++i) horizon_ = std::max(horizon_, for_memory_.pop().release);
 }
 
-void Planner::settle_counters(Step& step) {
+void Planner::count_predictions(Step& step) {
   for (int32_t node : uncounted_) {
     if (++counters_[node] < rules_.period) continue;
     counters_[node] = 0;

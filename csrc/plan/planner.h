@@ -98,11 +98,12 @@ class Planner {
   void check(const Predictions& predictions) const;
 
   bool crowded(Tick now) const;
-  Plan plan_tower(const Predictions& predictions, size_t count);
+  Draft draft_tower(const Predictions& predictions, size_t count);
+  Layout layout() const;
   void advance(Step& step, Tick now);
   void release_neighbors(Tick now);
   void feed_group(Step& step);
-  void settle_counters(Step& step);
+  void count_predictions(Step& step);
   void commit(Step& step);
 
   void query(Step& step, int32_t node, Tick now, double stamp);

@@ -16,7 +16,7 @@ from metatgn.data.layouts import TableOptions
 from metatgn.data.sources import Source
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
-from metatgn.storage import Folder, home, write_beside
+from metatgn.storage import Contents, Folder, home, write_beside
 
 DEMO = "demo"
 
@@ -95,7 +95,8 @@ def load(name: str | os.PathLike[str]) -> Dataset:
         return _folder(name).read(Dataset.read)
     if name == DEMO:
         return _demo()
-    if (folder := Folder(Path(text), "dataset")).exists():
+    folder = Folder(Path(text), "dataset")
+    if folder.exists():
         return folder.read(Dataset.read)
     if text in BENCHMARKS or Path(text).is_file():
         raise StorageError(f"{text} is not a prepared dataset. First run: metatgn prepare {text}")
@@ -140,19 +141,16 @@ def _remember(dataset: Dataset) -> Dataset:
 
 
 def _listing(folder: Folder) -> Listing:
+    def describe(contents: Contents) -> Listing:
+        meta, origin = contents.meta["dataset"], contents.meta["origin"]
+        credit = BENCHMARKS[origin].credit if origin in BENCHMARKS else None
+        counts = meta["events"], meta["nodes"], len(meta["schema"]["features"])
+        return Listing(folder.root.name, "prepared", *counts, credit)
+
     try:
-        events, nodes, features, origin = folder.read(
-            lambda contents: (
-                (meta := contents.meta["dataset"])["events"],
-                meta["nodes"],
-                len(meta["schema"]["features"]),
-                contents.meta["origin"],
-            )
-        )
+        return folder.read(describe)
     except StorageError:
         return Listing(folder.root.name, "damaged")
-    credit = BENCHMARKS[origin].credit if origin in BENCHMARKS else None
-    return Listing(folder.root.name, "prepared", events, nodes, features, credit)
 
 
 def _check_options(known: str | None, given: set[str], force: bool) -> None:

@@ -74,7 +74,8 @@ def import_copy(name: str, path: Path, progress: Progress) -> Dataset:
             f"{benchmark.events:,} and {benchmark.nodes:,}. Get a complete copy, or import this "
             "one as a table of your own: metatgn prepare FILE --name NAME."
         )
-    if benchmark.edge_features not in (None, width := dataset.features.shape[1]):
+    width = dataset.features.shape[1]
+    if benchmark.edge_features not in (None, width):
         note = (
             f"This copy has {width} edge features; the published one has {benchmark.edge_features}."
         )

@@ -52,9 +52,10 @@ class FeatureEncoder:
         for position, (column, values) in enumerate(zip(columns, raw[sample].T, strict=True)):
             if column.categories is not None:
                 fit = _fit_categories(column.name, column.categories, raw[index, position])
-            elif not (fit := _fit_numbers(column.name, values)).gain:
-                # A rare value may have escaped the sample.
-                fit = _fit_numbers(column.name, raw[index, position])
+            else:
+                fit = _fit_numbers(column.name, values)
+                if not fit.gain:  # A rare value may have escaped the sample.
+                    fit = _fit_numbers(column.name, raw[index, position])
             fits.append(fit)
         return cls(tuple(fits))
 
@@ -157,5 +158,7 @@ def _fit_categories(name: str, categories: Sequence[str], values: np.ndarray) ->
 
 
 def _listed(columns: list[tuple[str, bool]]) -> str:
-    names = [name + " (categories)" * categorical for name, categorical in columns[:8]]
-    return f"[{', '.join(names)}{f', ... {len(columns)} in all' * (len(columns) > 8)}]"
+    names = [f"{name} (categories)" if categorical else name for name, categorical in columns[:8]]
+    if len(columns) > 8:
+        names.append(f"... {len(columns)} in all")
+    return f"[{', '.join(names)}]"

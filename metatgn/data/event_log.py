@@ -127,28 +127,38 @@ class EventLog:
         late = rows.time < (self.span[1] if self.span else -np.inf)
         if self.span and overlap != "keep" and (overlap or skip_retry or late.any()):
             repeated = self._repeats_by_content(rows, self.span[1])
-        repeats = repeated != NEW
-        if overlap == "skip" and (unmatched := int((late & ~repeats).sum())):
-            new, intake = self.add(rows, repeated)
+        return self._add_without_ids(rows, repeated, late, overlap, skip_retry)
+
+    def _add_without_ids(
+        self,
+        rows: Events,
+        repeated: np.ndarray,
+        late: np.ndarray,
+        overlap: Overlap | None,
+        skip_retry: bool,
+    ) -> tuple[Events, Intake]:
+        repeats, note = repeated != NEW, None
+        if overlap == "skip" and (late & ~repeats).any():
             note = (
-                f"{unmatched:,} late row(s) repeat no known event exactly, and were kept. If they "
-                "should have been skipped, check that their times and features were not rounded."
+                f"{(late & ~repeats).sum():,} late row(s) repeat no known event exactly, and were "
+                "kept. If they should have been skipped, check that their times and features were "
+                "not rounded."
             )
-            return new, replace(intake, notes=(*intake.notes, note))
-        if overlap or not repeats.any() or (repeats.all() and skip_retry):
-            return self.add(rows, repeated)
-        if not repeats.all() and (ambiguous := np.flatnonzero(repeats & late)).size:
-            raise InputError(
-                f"{repeats.sum():,} of the {len(rows):,} rows repeat known events exactly, such as "
-                f"row {ambiguous[0] + 1:,}. Nothing was taken in. Pass --overlap skip if the table "
-                "overlaps an earlier one, or --overlap keep if these events happened again."
+        elif overlap is None and repeats.any() and not (skip_retry and repeats.all()):
+            if (repeats & late).any() and not repeats.all():
+                raise InputError(
+                    f"{repeats.sum():,} of the {len(rows):,} rows repeat known events exactly, "
+                    f"such as row {(repeats & late).argmax() + 1:,}. Nothing was taken in. Pass "
+                    "--overlap skip if the table overlaps an earlier one, or --overlap keep if "
+                    "these events happened again."
+                )
+            repeated = np.full(len(rows), NEW)
+            note = (
+                f"{repeats.sum():,} row(s) repeat a known event exactly, and were kept. If your "
+                "exports overlap, pass --overlap skip."
             )
-        new, intake = self.add(rows, np.full(len(rows), NEW))
-        note = (
-            f"{repeats.sum():,} row(s) repeat a known event exactly, and were kept. If your "
-            "exports overlap, pass --overlap skip."
-        )
-        return new, replace(intake, notes=(note,))
+        new, intake = self.add(rows, repeated)
+        return new, replace(intake, notes=(*intake.notes, note)) if note else intake
 
     def add(self, rows: Events, repeated: np.ndarray) -> tuple[Events, Intake]:
         """Add the rows for which `repeated` is `NEW`. The others give their labels to the events
@@ -167,7 +177,8 @@ class EventLog:
         self._size += len(new)
         self.nodes, self.schema = new.nodes, new.schema
         self._widen(new.time)
-        if rows.labels is not None and (given := ~is_new & ~np.isnan(rows.labels)).any():
+        given = ~is_new & ~np.isnan(rows.labels_or_blanks())
+        if rows.labels is not None and given.any():
             intake = self._fill_labels(repeated[given], rows.labels[given], intake)
         return new, intake
 
@@ -178,7 +189,8 @@ class EventLog:
 
     def _repeats_by_content(self, rows: Events, newest: float) -> np.ndarray:
         repeated = np.full(len(rows), NEW)
-        if not (old := np.flatnonzero(rows.time <= newest)).size:
+        old = np.flatnonzero(rows.time <= newest)
+        if not len(old):
             return repeated
         near = self.at_times(rows.time[old])
         rounded, exact = np.split(near, [np.searchsorted(near, self.rounded.events)])
@@ -199,7 +211,8 @@ class EventLog:
             )
         first_copy = first_occurrences(rows.event_ids)
         repeated = self._find_ids(rows.event_ids)[first_copy]
-        if (resent := np.flatnonzero(repeated != NEW)).size:
+        resent = np.flatnonzero(repeated != NEW)
+        if len(resent):
             resent = resent[np.argsort(repeated[resent], stable=True)]
             known, sent = self.take(repeated[resent]), rows.take(resent)
             differs = (known.src != sent.src) | (known.dst != sent.dst) | (known.time != sent.time)

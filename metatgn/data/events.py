@@ -141,10 +141,12 @@ class Events:
             arrays.read_array(contents, f"{prefix}{name}.npy") for name in _ARRAYS[:4]
         )
         labels = event_ids = None
-        if (name := f"{prefix}labels.npy") in contents:
-            labels = arrays.read_array(contents, name)
-        if (name := f"{prefix}event_ids.arrow") in contents:
-            event_ids = arrays.read_arrow(contents, name)["id"].combine_chunks()
+        if f"{prefix}labels.npy" in contents:
+            labels = arrays.read_array(contents, f"{prefix}labels.npy")
+        if f"{prefix}event_ids.arrow" in contents:
+            event_ids = arrays.read_arrow(contents, f"{prefix}event_ids.arrow")[
+                "id"
+            ].combine_chunks()
         ids = arrays.read_arrow(contents, f"{prefix}nodes.arrow")
         nodes, schema = Nodes.from_table(ids, meta["bipartite"]), Schema.from_json(meta["schema"])
         return Events(src, dst, time, features, labels, event_ids, nodes, schema)

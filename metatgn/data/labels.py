@@ -63,7 +63,8 @@ def join_labels(
     with table.locating_errors(label):
         problem = "contradicts another row for the same event. Give events an id with prepare --id."
         cells.refuse(conflicts, columns[label], problem)
-    if (unmatched := int((~np.isin(codes, wanted)).sum())) == len(codes):
+    unmatched = int((~np.isin(codes, wanted)).sum())
+    if unmatched == len(codes):
         raise InputError(
             f"No row of {table.title} matches an event of the run. Check ids and times."
         )

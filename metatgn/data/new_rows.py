@@ -6,7 +6,7 @@ from metatgn.data import cells, decimals
 from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.nodes import Nodes
 from metatgn.data.rows import Rows, parse_rows
-from metatgn.data.schema import Schema
+from metatgn.data.schema import Column, Schema
 from metatgn.data.sources import Source, open_table
 from metatgn.data.tables import MemoryTable, Table
 from metatgn.progress import Progress, silent
@@ -49,9 +49,7 @@ def read_rows(
 
     if features:
         pairs = zip(schema.features, rows.schema.features, strict=True)
-        described = tuple(
-            ours if ours == read else replace(read, name=ours.name) for ours, read in pairs
-        )
+        described = tuple(Column(ours.name, read.categories) for ours, read in pairs)
         schema = replace(schema, features=described, label=schema.label or local.label)
     if not table.has_header:
         roles = {getattr(local, role): role for role in _ROLES}
@@ -92,10 +90,7 @@ def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:
         time_of_day = find(schema.time_of_day)
     if not features:
         return Schema(src, dst, time, time_of_day=time_of_day)
-    described = tuple(
-        column if (name := require(column.name)) == column.name else replace(column, name=name)
-        for column in schema.features
-    )
+    described = tuple(Column(require(column.name), column.categories) for column in schema.features)
     label = find(schema.label) if schema.label else _new_label(table, schema)
     return Schema(src, dst, time, label, find(schema.event_id), described, time_of_day=time_of_day)
 

@@ -99,8 +99,7 @@ def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:
             kind = "numbers, scaled from training rows"
         else:
             kind = f"{len(column.categories):,} categories, one-hot from training rows"
-            kind += f" (the {ONE_HOT_CATEGORIES} commonest)" * (
-                len(column.categories) > ONE_HOT_CATEGORIES
-            )
+            if len(column.categories) > ONE_HOT_CATEGORIES:
+                kind += f" (the {ONE_HOT_CATEGORIES} commonest)"
         described[column.name] = f"feature: {kind}" + (f", {blanks:,} blank" if blanks else "")
     return described

@@ -60,9 +60,10 @@ class Table(ABC):
     def missing(self, what: str, fix: str) -> InputError:
         """The error for a column that is not there."""
         listed = ", ".join(name[:40] for name in self.names[:12])
-        listed += ", ..." * (len(self.names) > 12)
+        if len(self.names) > 12:
+            listed += ", ..."
         found = f"Its columns are {listed}" if self.has_header else "It has no header"
-        count = f"{len(self.names)} column{'s' * (len(self.names) != 1)}"
+        count = "1 column" if len(self.names) == 1 else f"{len(self.names)} columns"
         return InputError(f"{self.title} ({count}) has no {what}. {found}. {fix}")
 
     @contextmanager

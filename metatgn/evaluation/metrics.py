@@ -10,12 +10,16 @@ Metrics = dict[str, float]
 def areas(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
     """AP and ROC AUC, as scikit-learn defines them. Importing that takes as long as an epoch."""
     order = np.argsort(-scores)
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)  # of equal scores
-    true = np.cumsum(truth[order])[ends]
-    false, found = ends + 1 - true, np.diff(true, prepend=0)
-    ap = found @ (true / (ends + 1)) / true[-1]
+    # Each distinct score is a threshold, which admits the rows up to the last with that score.
+    last_rows = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
+    admitted = last_rows + 1
+    true = np.cumsum(truth[order])[last_rows]
+    false = admitted - true
+    new_true, new_false = np.diff(true, prepend=0), np.diff(false, prepend=0)
+    ap = new_true @ (true / admitted) / true[-1]
     pairs = float(true[-1] * false[-1])
-    return ap, np.diff(false, prepend=0) @ (true - found / 2) / pairs if pairs else np.nan
+    ordered_pairs = new_false @ (true - new_true / 2)
+    return ap, ordered_pairs / pairs if pairs else np.nan
 
 
 def against_negatives(
@@ -57,6 +61,7 @@ def ranks(positive: np.ndarray, negatives: np.ndarray) -> np.ndarray:
 
 def ranking(rank: np.ndarray) -> Metrics:
     """MRR and Hits@10 of the events that have a rank. Empty if none has."""
-    if not len(rank := rank[~np.isnan(rank)]):
+    rank = rank[~np.isnan(rank)]
+    if not len(rank):
         return {}
     return {"mrr": float(np.mean(1 / rank)), "hits_at_10": float(np.mean(rank <= 10))}

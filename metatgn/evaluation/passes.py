@@ -79,8 +79,8 @@ class EvaluationPass:
         whole = cls(task, protocol, strategy, events[0], events, distinct(task.dataset.dst))
         if (whole.negatives[1] == NONE).all():
             raise InputError(
-                f"No negative can be drawn: every source meets all {len(whole.pool)} destination(s) "
-                "at once. Check that --dst names the right column."
+                f"No negative can be drawn: every source meets all {len(whole.pool)} "
+                "destination(s) at once. Check that --dst names the right column."
             )
         return whole
 

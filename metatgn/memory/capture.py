@@ -75,7 +75,8 @@ def _recorder(device: torch.device) -> Iterator[Record]:
 
     def record(work: Work) -> Work:
         # torch.cuda.graph would first wait for the GPU and empty the allocator's cache.
-        graphs.append(graph := torch.cuda.CUDAGraph())
+        graph = torch.cuda.CUDAGraph()
+        graphs.append(graph)
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             work()

@@ -20,11 +20,11 @@ class Operation:
     may keep what `backward` needs, but its own result only detached: that refers back to it.
     """
 
-    needs_inputs = True
-    """Whether `backward` reads the inputs. Autograd then checks that they have not changed."""
+    watched: tuple[str, ...] = ()
+    """Inputs that autograd checks for changes before `backward`. Each costs a little time."""
 
     def __call__(self, **inputs: Tensor) -> Tensor:
-        return _Differentiated.apply(self, tuple(inputs), *inputs.values())
+        return _Differentiated.apply((self, inputs), *inputs.values())
 
     def forward(self, inputs: Tensors) -> Tensor:
         raise NotImplementedError
@@ -36,22 +36,22 @@ class Operation:
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, operation: Operation, names: tuple[str, ...], *inputs: Tensor) -> Tensor:
-        ctx.operation, ctx.names = operation, names
-        if operation.needs_inputs:
-            ctx.save_for_backward(*inputs)
-        return operation.forward(dict(zip(names, inputs, strict=True)))
+    def forward(ctx: Any, call: tuple[Operation, Tensors], *_: Tensor) -> Tensor:
+        operation, inputs = ctx.call = call
+        ctx.save_for_backward(*[inputs[name] for name in operation.watched])
+        return operation.forward(inputs)
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = dict(zip(ctx.names, ctx.saved_tensors, strict=False))
-        gradients = ctx.operation.backward(inputs, d_results[0].contiguous())
-        return None, None, *(gradients[f"d_{name}"] for name in ctx.names)
+        _ = ctx.saved_tensors  # Raises if one has changed.
+        operation, inputs = ctx.call
+        gradients = operation.backward(inputs, d_results[0].contiguous())
+        return None, *[gradients[f"d_{name}"] for name in inputs]
 
 
 def empty_gradients(inputs: Tensors) -> Tensors:
     """Room for a kernel to write the gradient of each input."""
-    return {f"d_{name}": tensor.new_empty(tensor.shape) for name, tensor in inputs.items()}
+    return {f"d_{name}": torch.empty_like(tensor) for name, tensor in inputs.items()}
 
 
 def on_host(tensor: Tensor) -> bool:
@@ -66,7 +66,7 @@ def on_host(tensor: Tensor) -> bool:
 def launch(kernel: Callable[..., None], **arguments: Tensor | float) -> None:
     """Run a kernel on the device of its last argument, which is one of its outputs."""
     passed = {
-        name: to_dlpack(value) if isinstance(value, Tensor) else value
+        name: value if type(value) in (int, float) else to_dlpack(value)
         for name, value in arguments.items()
     }
     output = next(reversed(arguments.values()))
@@ -104,18 +104,15 @@ def put(source: Tensor, rows: Tensor, target: Tensor, places: Tensor) -> None:
 class OrderedGather(Operation):
     """`rows.index_select(0, index)`, with a row's gradient summed in the order of its readers."""
 
-    needs_inputs = False
-
     def __init__(self, index: Tensor) -> None:
         self._index = index
 
     def forward(self, inputs: Tensors) -> Tensor:
-        self._rows = inputs["rows"].shape[0]
         return inputs["rows"].index_select(0, self._index)
 
     def backward(self, inputs: Tensors, d_result: Tensor) -> Tensors:
         read, readers = self._index.sort(stable=True)
-        rows = torch.arange(self._rows, dtype=read.dtype, device=read.device)
+        rows = torch.arange(inputs["rows"].shape[0], dtype=read.dtype, device=read.device)
         offsets = torch.searchsorted(read, rows)
         return {"d_rows": embedding_bag(readers, d_result, offsets, mode="sum")}
 

@@ -29,6 +29,8 @@ def saved_gates(own_weight: Tensor, plan: Plan) -> Tensor:
 class Recurrence(ops.Operation):
     """Takes `cell_weights`, and gives all rows of the step. Gradient comes from the live rows."""
 
+    watched = ("own_weight",)
+
     def __init__(self, table: Tensor, features: Tensor, frequencies: Tensor, plan: Plan) -> None:
         self._table, self._plan = table, plan
         self._features = features[: plan.update_events]

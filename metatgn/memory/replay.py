@@ -95,7 +95,8 @@ class Replay:
     def grow(self, nodes: int) -> None:
         """Make room for new nodes, which start cold."""
         self.planner.grow(nodes)
-        if (missing := self.planner.slots - len(self.table)) > 0:
+        missing = self.planner.slots - len(self.table)
+        if missing > 0:
             spare = self.table.new_zeros(missing + len(self.table) // 8, self.tower.dim)
             self.table = torch.cat([self.table, spare])
 

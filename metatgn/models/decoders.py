@@ -56,8 +56,8 @@ class TwoLayers(Decoder):
         else:  # To the kernel, that is a layer with no units.
             weight, bias = embeddings.new_empty(0, 0), embeddings.new_empty(0)
             output_weight = embeddings.new_empty(embeddings.shape[2], 0)
-        return _FusedDecoder(history, embeddings.shape[1])(
-            embeddings=embeddings.flatten(0, 1).contiguous(),
+        return _FusedDecoder(history)(
+            embeddings=embeddings.contiguous(),
             source_weight=source.weight,
             source_bias=source.bias,
             candidate_weight=self.candidate.weight,
@@ -78,34 +78,29 @@ class TwoLayers(Decoder):
 class _FusedDecoder(ops.Operation):
     """`TwoLayers` on the CPU, where calling its many small operations would take the longest."""
 
-    def __init__(self, history: Tensor, nodes: int) -> None:
-        self._nodes, self._shared = nodes, {"history": history.flatten(0, 1)}
+    def __init__(self, history: Tensor) -> None:
+        self._shared = {"history": history.flatten(0, 1)}
 
     def forward(self, inputs: Tensors) -> Tensor:
         embeddings = inputs["embeddings"]
-        logits = embeddings.new_empty(embeddings.shape[0] // self._nodes, self._nodes - 1)
-        dim, units = inputs["history_output_weight"].shape
-        self._shared["history_hidden"] = embeddings.new_empty(logits.numel(), units)
-        self._shared["hidden"] = embeddings.new_empty(logits.numel(), dim)
-        ops.launch(
-            _core.decoder_forward,
-            nodes=self._nodes,
-            **inputs,
-            **self._shared,
-            logits=logits.view(-1),
-        )
+        predictions, nodes, dim = embeddings.shape
+        pairs, units = predictions * (nodes - 1), inputs["history_output_weight"].shape[1]
+        self._shared |= {
+            "embeddings": embeddings.flatten(0, 1),
+            "history_hidden": embeddings.new_empty(pairs, units),
+            "hidden": embeddings.new_empty(pairs, dim),
+        }
+        logits = embeddings.new_empty(predictions, nodes - 1)
+        arguments = inputs | self._shared
+        ops.launch(_core.decoder_forward, nodes=nodes, **arguments, logits=logits.view(-1))
         return logits
 
     def backward(self, inputs: Tensors, d_result: Tensor) -> Tensors:
         gradients = ops.empty_gradients(inputs)
-        ops.launch(
-            _core.decoder_backward,
-            nodes=self._nodes,
-            **inputs,
-            **self._shared,
-            d_logits=d_result.view(-1),
-            **gradients,
-        )
+        arguments = inputs | self._shared | gradients
+        arguments["d_embeddings"] = gradients["d_embeddings"].flatten(0, 1)
+        nodes = inputs["embeddings"].shape[1]
+        ops.launch(_core.decoder_backward, nodes=nodes, d_logits=d_result.view(-1), **arguments)
         return gradients
 
 

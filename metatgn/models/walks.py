@@ -28,7 +28,10 @@ def temporal_walks(
 
     walk = at = np.arange(len(keys))
     walks, nodes = [walk, walk], [keys >> 32, heads]
-    while len(nodes) < WALK_LENGTH and (going := first[at] < end[at]).any():
+    while len(nodes) < WALK_LENGTH:
+        going = first[at] < end[at]
+        if not going.any():
+            break
         walk, at = walk[going], rng.integers(first[at[going]], end[at[going]])
         walks.append(walk)
         nodes.append(heads[at])

@@ -28,7 +28,7 @@ def plot(name: str, by_dataset: dict[str, Grid], seeds: int) -> Plot:
                 rows = [grid[m.name][metric] for m in target.methods if m.name in grid]
                 panel(axes, rows, target)
                 lacking = any(row.trials < seeds for row in rows)
-                axes.set_title(UNITS[metric].heading + ", incomplete" * lacking)
+                axes.set_title(UNITS[metric].heading + (", incomplete" if lacking else ""))
             line[0].set_title(f"{printable(dataset[:40])}: {line[0].get_title('left')}")
 
     description = f"{target.title}. Means over seeds; bars are standard deviations."

@@ -28,7 +28,8 @@ def tables(target: str, by_dataset: dict[str, Grid], seeds: int) -> Iterator[Tab
     metrics = TARGETS[target].metrics
     for dataset, grid in by_dataset.items():
         yield _results(dataset, grid, metrics, seeds)
-        if (differences := _differences(dataset, grid, metrics, seeds)).rows:
+        differences = _differences(dataset, grid, metrics, seeds)
+        if differences.rows:
             yield differences
 
 

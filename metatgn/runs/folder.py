@@ -49,6 +49,15 @@ class StoredRun:
     contents: Contents
 
     @property
+    def path(self) -> Path:
+        return self.contents.root
+
+    @property
+    def version(self) -> object:
+        """Equal for two readings of a folder only if no file has changed between them."""
+        return self.contents.files
+
+    @property
     def config(self) -> Config:
         return Config.of(**self.contents.meta["config"])
 
@@ -89,7 +98,8 @@ class StoredRun:
         meta, dataset = self.contents.meta["task"], Dataset.read(self.contents)
         encoded = read_array(self.contents, "encoded.npy")
         edge_encoder = FeatureEncoder.from_json(meta["edge_encoder"])
-        if dataset.features.shape[1] < (width := len(dataset.schema.features)):  # format 1
+        width = len(dataset.schema.features)
+        if dataset.features.shape[1] < width:  # format 1
             dataset = replace(dataset, features=map_rows(edge_encoder.decode, encoded, width))
         train_end, val_end, end = meta["cuts"]
         split = Split(train_end, val_end, end, read_array(self.contents, "hidden.npy"))

@@ -25,10 +25,11 @@ def run_folder(run: RunLike) -> RunFolder:
 
 def outdated_head(stored: StoredRun) -> str | None:
     """What to tell the user if the run, or the one that it came from, had a head and has none."""
-    if stored.has_head or (report := stored.head_report) is None:
+    report = stored.head_report
+    if stored.has_head or report is None:
         return None
     given = {name: value for name, value in (report["settings"] or {}).items() if value}
-    command = shlex.join(["metatgn", "classify", str(stored.contents.root), *command_line(given)])
+    command = shlex.join(["metatgn", "classify", str(stored.path), *command_line(given)])
     flags = "" if report["settings"] else ", with the flags that the old head had"
     return (
         "The head from classify was fitted to earlier weights, so this run has none and gives no "
@@ -71,8 +72,9 @@ class Run:
     @classmethod
     def of(cls, stored: StoredRun, task: Task, model: Model) -> "Run":
         notes = [*stored.notes, *filter(None, [outdated_head(stored)])]
-        path = stored.contents.root
-        return cls(path, task, model, stored.epochs, stored.best_epoch, stored.results, notes)
+        return cls(
+            stored.path, task, model, stored.epochs, stored.best_epoch, stored.results, notes
+        )
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.config.model} on {self.task.dataset.name}>"

@@ -70,9 +70,7 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
 def from_checkpoint(stored: StoredRun, dataset: str | None, options: dict[str, Any]) -> Fit:
     """A run goes on with its own copy of the data and its own options."""
     if dataset not in (None, stored.dataset_name):
-        raise InputError(
-            f"{stored.contents.root} was trained on {stored.dataset_name}, not on {dataset}."
-        )
+        raise InputError(f"{stored.path} was trained on {stored.dataset_name}, not on {dataset}.")
     if options.keys() & {"augment", *TOWER_OPTIONS}:
         options = options | {"alternate": options.get("alternate", False)}
     options = _with_model_options(stored.config, options)

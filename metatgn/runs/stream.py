@@ -58,7 +58,7 @@ class Stream:
 
     def __init__(self, run: Run, stored: StoredRun) -> None:
         """Use `Stream.open`."""
-        self.run, self._files, self._turn = run, stored.contents.files, threading.RLock()
+        self.run, self._version, self._turn = run, stored.version, threading.RLock()
         self.events, self.timeline = stored.events(run.task), Timeline(run.model, run.task)
         self._remember(self.events.later)
         self.timeline.snapshot = stored.snapshot()
@@ -186,13 +186,13 @@ class Stream:
         The caller holds the folder's lock.
         """
         with run_folder(self.run).commit() as stored:
-            if stored.contents.files != self._files:
+            if stored.version != self._version:
                 raise StorageError(
                     f"The run {self.run.path} has changed since it was opened, so nothing was "
                     "stored. Open it again, and repeat this."
                 )
             yield stored
-        self._files = stored.contents.files
+        self._version = stored.version
 
     def put(self, stored: StoredRun) -> None:
         """Add the events and the memory to a commit."""

@@ -32,7 +32,7 @@ class Predecessor:
         blank = [np.isnan(events.labels_or_blanks()) for events in (task.dataset, log.first)]
         added = np.arange(len(log.first), len(log))
         updated = np.concatenate([np.flatnonzero(blank[0] & ~blank[1]), added])
-        return cls(stored.contents.root, log, updated, stored.head_report)
+        return cls(stored.path, log, updated, stored.head_report)
 
     def continues_in(self, dataset: Dataset) -> bool:
         """Whether the dataset is the same stream: it has most of our events of its period."""

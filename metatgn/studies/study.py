@@ -69,9 +69,8 @@ class Study:
     notes: list[str]
 
     def __repr__(self) -> str:
-        return (
-            f"<Study {self.path}: {len(self.trials)} trials{', incomplete' * (not self.complete)}>"
-        )
+        state = "" if self.complete else ", incomplete"
+        return f"<Study {self.path}: {len(self.trials)} trials{state}>"
 
     @property
     def complete(self) -> bool:

@@ -53,7 +53,8 @@ def _tower(model: str, name: str, **options: Any) -> Method:
 
 def _comparison(*models: str) -> tuple[Method, ...]:
     def methods(model: str) -> Iterator[Method]:
-        yield (alone := _alone(model))
+        alone = _alone(model)
+        yield alone
         if model in ("edgebank", "jodie", "dyrep", "tgn"):
             options = alone.options | {"updates": "batched"}
             yield Method(alone.name + BATCHED, options, (alone.name,))

@@ -181,7 +181,8 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
 def _classify(model: "Model", task: "Task") -> dict[str, float]:
     from metatgn.classification import fit_head
 
-    if (metrics := fit_head(model, task, source_only=True).test) is None:
+    metrics = fit_head(model, task, source_only=True).test
+    if metrics is None:
         raise InputError("The test events lack labels of two classes.")
     return metrics
 

@@ -95,7 +95,7 @@ def tune(
 class _Search:
     """Optuna's TPE sampler over the options that were left open, and the median rule for pruning.
 
-    The rule is settled before a trial starts, so that a worker needs no line to the study.
+    A trial's thresholds are fixed before it starts, so a worker never has to reach the study.
     """
 
     def __init__(self, config: Config, given: dict[str, Any]) -> None:
@@ -105,7 +105,9 @@ class _Search:
             raise InputError("tune needs Optuna. Install it: pip install 'metatgn[tune]'") from None
         self._levels = config.augmentation.levels
         tower = ["magnitudes", "period"] if MODELS[config.model].resolve(config).augment else []
-        self._open = {*tower[: self._levels], "lr"} - given.keys()  # One level has no period.
+        if tower and self._levels == 1:
+            tower.remove("period")  # One level has no transitions.
+        self._open = {*tower, "lr"} - given.keys()
         if not self._open or config.model == "edgebank":
             raise InputError("These options leave nothing to search. Use train.")
         self.metric = f"val_{config.select}"
@@ -133,7 +135,9 @@ class _Search:
             return ()
         epochs = max(map(len, self._curves))
         padded = [np.pad(curve, (0, epochs - len(curve)), "edge") for curve in self._curves]
-        return tuple((np.median(padded, 0) * (np.arange(epochs) + 1 >= WARM_UP)).tolist())
+        medians = np.median(padded, 0)
+        medians[: WARM_UP - 1] = 0
+        return tuple(medians.tolist())
 
     def tell(self, proposal: "optuna.Trial", options: dict[str, Any], outcome: Outcome) -> Attempt:
         curve = [entry[self.metric] for entry in outcome.epochs]

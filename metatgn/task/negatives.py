@@ -37,7 +37,9 @@ class _Exclusions:
     """Finds the n-th item of a pool that a group has not excluded, with no trial and error."""
 
     def __init__(self, groups: np.ndarray, items: np.ndarray) -> None:
-        self._keys = keys = np.unique(pair_keys(groups, items), return_counts=True)[0]
+        # Asked for counts too, NumPy sorts. Otherwise it hashes first, which is slower here.
+        keys, _ = np.unique(pair_keys(groups, items), return_counts=True)
+        self._keys = keys
         self._groups = keys >> 32
         # Less its rank in its group, an excluded item is the number of free items before it.
         self._shifted = keys - (np.arange(len(keys)) - np.searchsorted(self._groups, self._groups))
@@ -64,7 +66,7 @@ class Destinations:
         self.pool, self._events = pool, events
         source_at_time = pair_keys(tie_numbers(dataset.time[events]), dataset.src[events])
         self._group = np.unique(source_at_time, return_inverse=True)[1]
-        true = slice(None if avoid else 0)
+        true = slice(None) if avoid else slice(0)
         items = np.searchsorted(pool, dataset.dst[events][true])
         self._excluded = _Exclusions(self._group[true], items)
 

@@ -44,12 +44,11 @@ class Objective:
             self._sampler = NegativeSampler(self.task.dataset, events, self._pool, self.config)
         sample = self._sampler.draw(epoch)
 
-        label = np.zeros(sample.candidates.shape)
-        label[:, 0] = 1
-        share = np.where(label == 1, 1, 1 / self.config.negatives_per_event)
-        weight = np.where(sample.candidates == NONE, 0, share)
-        importance = np.where(label == 1, weight, weight / sample.odds)
-        importance[:, 1:] /= max(importance[:, 1:].sum() / len(events), 1e-9)
+        present = (sample.candidates != NONE).astype(np.float32)
+        label, weight = np.zeros_like(present), present / self.config.negatives_per_event
+        importance = weight / sample.odds
+        importance /= max(importance[:, 1:].sum() / len(events), 1e-9)
+        label[:, 0] = weight[:, 0] = importance[:, 0] = 1
         terms = {
             "label": label,
             "weight": weight,
@@ -59,13 +58,13 @@ class Objective:
         return Examples(sample.candidates, terms)
 
     def loss(self, logits: Tensor, terms: Terms) -> Tensor:
-        """[events] or [events, candidates]. A step follows the gradient of its sum.
+        """Summed over a step's events. `logits` and each term are [events, candidates].
 
         On a GPU it runs inside a CUDA graph, so it must not wait for a result as `.item()` does.
         """
         corrected = logits - terms["log_q"]
         return binary_cross_entropy_with_logits(
-            corrected, terms["label"], terms["weight"], reduction="none"
+            corrected, terms["label"], terms["weight"], reduction="sum"
         )
 
     def logged_loss(self, logits: Tensor, terms: Terms) -> Tensor:
@@ -74,7 +73,7 @@ class Objective:
         Importance weights undo the sampler's preference for hard negatives.
         """
         return binary_cross_entropy_with_logits(
-            logits, terms["label"], terms["importance"], reduction="none"
+            logits, terms["label"], terms["importance"], reduction="sum"
         )
 
 

@@ -16,13 +16,14 @@ from metatgn.memory.capture import captured
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
-from metatgn.training.objective import OBJECTIVES
+from metatgn.training.objective import OBJECTIVES, Terms
 from metatgn.training.optimizer import Adam
 from metatgn.training.seeding import seeded
 
 AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""
 _STEPS_BETWEEN_AVERAGES = 4
+_STEPS_LOGGED_AT_ONCE = 64
 
 
 class Trainer:
@@ -42,6 +43,7 @@ class Trainer:
         self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
         self._term_names: list[str] = []
+        self._unlogged: list[tuple[Tensor, Tensor]] = []
         # A captured step can only leave its results at a fixed address.
         self._logged_loss = self.optimizer.weights[0].new_zeros((), dtype=torch.float64)
 
@@ -52,6 +54,7 @@ class Trainer:
         config, task, total = self.config, self.task, len(self.clean)
         augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
+        self._unlogged.clear()
         self._logged_loss.zero_()
         done = averaged = 0
 
@@ -78,6 +81,7 @@ class Trainer:
                     self.optimizer.average(min((done - averaged) / reach, 1))
                     averaged = done
                 progress(f"Epoch {number}", done, total)
+        self._log_losses()
         loss = self._logged_loss.item() / total
         if not math.isfinite(loss):
             raise TrainingError(
@@ -92,19 +96,25 @@ class Trainer:
         if not np.array_equal(examples.candidates[:, 0], data.dst[events]):
             raise InputError("An objective's first candidate must be each event's destination.")
         self._term_names = list(examples.terms)
-        terms = np.stack([*examples.terms.values()], 1, dtype=np.float32)
+        terms = np.hstack([*examples.terms.values()], dtype=np.float32)
+        terms = terms.reshape(len(events), len(examples.terms), -1)
         return np.column_stack([data.src[events], examples.candidates]), terms
 
     def gradients(self, step: Step, padded: bool = False) -> tuple[Tensor, ...]:
-        """Of the objective's loss, summed over the step. Adds to the epoch's logged loss."""
+        """Of the objective's loss for this step. Adds to the epoch's logged loss.
+
+        A captured step is `padded` to a fixed shape, with predictions that must give no gradient.
+        """
         logits = self.model(step)
-        terms = dict(zip(self._term_names, step.plan.terms.unbind(1), strict=True))
-        loss = self.objective.loss(logits, terms)
-        logged = self.objective.logged_loss(logits.detach(), terms)
         if padded:
-            loss, logged = _without_padding(loss, step), _without_padding(logged, step)
-        self._logged_loss.add_(logged.sum())
-        return torch.autograd.grad(loss.sum(), self.optimizer.weights, materialize_grads=True)
+            padding_mask = step.plan.query_nodes[:, :1] < 0
+            logits = torch.where(padding_mask, logits.detach(), logits)
+        loss = self.objective.loss(logits, self._named(step.plan.terms))
+        self._unlogged.append((logits.detach(), step.plan.terms))
+        # Logging many steps at once is quicker, but a graph replays only what its own step does.
+        if padded or len(self._unlogged) == _STEPS_LOGGED_AT_ONCE:
+            self._log_losses()
+        return torch.autograd.grad(loss, self.optimizer.weights, materialize_grads=True)
 
     @property
     def _captures(self) -> bool:
@@ -112,6 +122,15 @@ class Trainer:
         if self.model.backend == "reference":
             return False
         return self.model.backend == "cuda" if self.capture is None else self.capture
+
+    def _named(self, terms: Tensor) -> Terms:
+        return dict(zip(self._term_names, terms.unbind(1), strict=True))
+
+    def _log_losses(self) -> None:
+        if self._unlogged:
+            logits, terms = (torch.cat(parts) for parts in zip(*self._unlogged, strict=True))
+            self._logged_loss.add_(self.objective.logged_loss(logits, self._named(terms)))
+            self._unlogged.clear()
 
     def _learn(self, step: Step, padded: bool) -> None:
         self.optimizer.step(self.gradients(step, padded))
@@ -125,9 +144,3 @@ class Trainer:
             nodes, terms = self.predictions(clean.event, number)
             time = self.task.dataset.time[clean.event]
             yield from replay.plans(nodes, time, self.config.batch_size, terms)
-
-
-def _without_padding(losses: Tensor, step: Step) -> Tensor:
-    """Zero for the predictions that only pad a captured step to its fixed shape."""
-    padding_mask = step.plan.query_nodes[:, :1] < 0
-    return losses.reshape(len(padding_mask), -1).masked_fill(padding_mask, 0)

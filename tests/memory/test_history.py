@@ -73,7 +73,7 @@ def test_history_features_equal_their_definition_over_strictly_earlier_events():
         for event, (u, *others) in enumerate(nodes)
     ]
     assert_allclose(planned, expected, atol=1e-5)
-    assert torch.equal(replay().history(nodes, data.time), planned)
+    assert torch.equal(replay().history_features(nodes, data.time), planned)
     assert (planned.flatten(0, 1).std(0) > 0).all()
 
 
