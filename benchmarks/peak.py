@@ -3,13 +3,14 @@
 import argparse
 import time
 import timeit
+from collections.abc import Iterator
 from pathlib import Path
 
 import streams
 import torch
 
 from metatgn import Config
-from metatgn.memory import Plan, Step
+from metatgn.memory import Plan
 from metatgn.models import build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
@@ -29,9 +30,10 @@ def multiply_adds(plan: Plan, config: Config, features: int) -> int:
 class Counting(Trainer):
     total = 0
 
-    def gradients(self, step: Step, padded: bool = False) -> tuple[torch.Tensor, ...]:
-        self.total += multiply_adds(step.plan, self.config, self.task.edge_encoder.width)
-        return super().gradients(step, padded)
+    def _plans(self, *arguments: object) -> Iterator[Plan]:
+        for plan in super()._plans(*arguments):
+            self.total += multiply_adds(plan, self.config, self.task.edge_encoder.width)
+            yield plan
 
 
 def main() -> None:

@@ -1,9 +1,7 @@
 """The options of a run, each declared once. The command line's flags are made from them."""
 
-import json
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, get_args, get_origin
@@ -238,15 +236,10 @@ def _checked(declared: Field[Any], value: Any) -> Any:
     return str(value) if name in ("val_from", "test_from") else value
 
 
-def _parse_pairs(text: str) -> dict[str, Any]:
-    """Names and values from a=1,b=true,c=word."""
-    pairs: dict[str, Any] = {}
-    for pair in text.split(","):
-        name, value = (part.strip() for part in pair.split("=", 1))
-        pairs[name] = value
-        with suppress(ValueError):
-            pairs[name] = json.loads(value.lower())
-    return pairs
+def _parse_pairs(text: str) -> dict[str, str]:
+    """Names and values from a=1,b=true. Only the model knows the values' types."""
+    pairs = (pair.split("=", 1) for pair in text.split(","))
+    return {name.strip(): value.strip() for name, value in pairs}
 
 
 def _plain_values(pairs: Mapping[str, Any]) -> dict[str, Any]:

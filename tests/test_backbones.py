@@ -12,7 +12,10 @@ from torch.testing import assert_close
 
 import metatgn
 from metatgn import Stream
-from metatgn.models import MODELS
+from metatgn.errors import InputError
+from metatgn.models import MODELS, Backbone
+from metatgn.models.decoders import TwoLayers
+from metatgn.models.embeddings import State
 
 OUTSIDE = register("recent-mean")
 NAMES = ["tgn", "dyrep", "jodie", "tgat", "ctdne", "edgebank", OUTSIDE]
@@ -43,7 +46,8 @@ def scores(run, *observed, asked=PROBES):
 
 
 def test_every_built_in_model_is_listed_here():
-    assert set(MODELS._parts) <= set(NAMES)
+    own = {n for n, b in MODELS._parts.items() if b.embedding.__module__.startswith("metatgn")}
+    assert own == set(NAMES) - {OUTSIDE}
 
 
 def test_no_event_reaches_a_score_at_or_before_its_time(original):
@@ -102,9 +106,33 @@ def test_a_backbones_own_options_are_checked_stored_and_kept(cli):
     assert cli.json("evaluate", short["run"])["test"] == short["test"]
     retrained = metatgn.train(init=short["run"], epochs=1)
     assert retrained.config.model_options == {"half_life": 2.0}
+    changed = metatgn.train(init=short["run"], epochs=1, model_options="half_life=5")
+    assert changed.config.model_options == {"half_life": 5.0}
     resume = "train", "--out", short["run"], "--resume", "--model-options"
     cli.json(*resume, "half_life=2.0")
     assert "--resume keeps" in cli.error(*resume, "half_life=3")
     assert "It has half_life" in cli.error(*train, "--model-options", "decay=1")
     assert "a value like 100.0" in cli.error(*train, "--model-options", "half_life=long")
     assert "a=1,b=2" in cli.error(*train, "--model-options", "half_life")
+
+
+def test_text_options_and_layers_with_the_names_of_format_1_are_stored_as_they_are(monkeypatch):
+    class WithSummary(TwoLayers):
+        def __init__(self, config):
+            super().__init__(config)
+            self.summary = self.output
+
+    backbone = Backbone(State, frozenset(), "rnn", decoder=WithSummary, options={"tag": ""})
+    monkeypatch.setitem(MODELS._parts, "tagged", backbone)
+    run = metatgn.train(
+        prepare(), model="tagged", model_options="tag=1.10", on_epoch=dict.clear, **SMALL
+    )
+    assert metatgn.Run.open(run.path).config.model_options == {"tag": "1.10"}
+
+
+@pytest.mark.parametrize(
+    ("supports", "mode"), [({"neighbours"}, "queries"), ((), "query"), ({"neighbors"}, None)]
+)
+def test_a_mistaken_backbone_is_refused_at_once(supports, mode):
+    with pytest.raises(InputError, match="neighbor"):
+        Backbone(State, supports, neighbor_mode=mode)

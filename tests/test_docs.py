@@ -58,6 +58,7 @@ def test_the_guide_to_extending_trains_its_parts_and_logs_to_tensorboard(cli):
     variables = follow("extending.md", cli)
     for run in variables["ranked"], variables["own"]:
         assert run.test["ap"] > run.results["baselines"]["popularity"]["test"]["ap"]
+    assert metatgn.evaluate(variables["symmetric"].path).test == variables["symmetric"].test
     logged = EventAccumulator("logs").Reload().Scalars("val_ap")
     expected = {entry["epoch"]: entry["val_ap"] for entry in variables["logged"].epochs}
     assert {event.step: event.value for event in logged} == pytest.approx(expected)

@@ -40,7 +40,8 @@ def figures(rows, scorer, group=None):
 
 
 def read(path):
-    return pd.read_csv(path, float_precision="round_trip")
+    """pyarrow reads each float back exactly, so that ties stay ties."""
+    return pd.read_csv(path, engine="pyarrow")
 
 
 @pytest.mark.parametrize("negatives", ["random", "historical"])

@@ -13,7 +13,7 @@ from metatgn import Stream
 from metatgn.data.event_log import Intake
 from metatgn.errors import InputError, StorageError
 from metatgn.memory import Replay
-from metatgn.scoring.timeline import QUERIES
+from metatgn.scoring.timeline import QUERIES_PER_STEP
 
 EVENTS = frame(communities(2000))
 EVENTS.loc[1500::50, "src"] += 100  # nodes that training never met
@@ -320,4 +320,4 @@ def test_a_long_list_of_candidates_is_scored_in_bounded_steps(original, monkeypa
     candidates = np.tile(np.arange(90), (2, 60))
     scores = scorer(np.array([3, 4]), candidates, np.array([END, END]))
     assert_allclose(scores, np.tile(scores[:, :90], 60), atol=1e-6)
-    assert max(sizes) <= QUERIES + 1
+    assert max(sizes) <= QUERIES_PER_STEP + 1

@@ -66,13 +66,34 @@ def test_another_loss_learns_other_weights_and_padding_does_not_reach_it():
     assert not torch.allclose(weights[0], weights[2], atol=1e-3)
 
 
-def test_an_objective_must_put_each_events_destination_first():
-    class Reversed(Objective):
+def trainer_with(change):
+    """Its objective is BPR, over the default examples as `change` returns them."""
+
+    class Pairwise(Objective):
         def examples(self, events, epoch):
-            examples = super().examples(events, epoch)
-            return Examples(examples.candidates[:, ::-1], examples.terms)
+            return change(super().examples(events, epoch).candidates)
+
+        def loss(self, logits, terms):
+            return -logsigmoid(logits[:, :1] - logits[:, 1:]).sum()
 
     trainer = new_trainer()
-    trainer.objective = Reversed(trainer.config, trainer.task)
-    with pytest.raises(InputError, match="first candidate"):
-        trainer.epoch(1)
+    trainer.objective = Pairwise(trainer.config, trainer.task)
+    return trainer
+
+
+def test_an_objective_needs_no_terms_and_logs_its_own_loss():
+    trainer = trainer_with(lambda candidates: Examples(candidates, {}))
+    assert trainer.epoch(1) == pytest.approx(np.log(2), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda candidates: Examples(candidates[:, ::-1], {}), "first candidate"),
+        (lambda candidates: Examples(candidates * [1, 99], {}), "node numbers"),
+        (lambda candidates: Examples(candidates, {"margin": candidates[:, :1]}), "'margin' has"),
+    ],
+)
+def test_mistaken_examples_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        trainer_with(change).epoch(1)

@@ -51,7 +51,7 @@ def test_magnitudes_of_zero_give_the_plain_backbone(updates, model):
         trainer, features = Trainer(model, task), EventFeatures(task.features)
         replay = model.replay(task.clock, len(DATA.nodes), features, config.augmentation)
         replay.feed(metatgn.augmentation.augmented_feed(trainer.clean, config.augmentation))
-        nodes, _ = trainer.predictions(task.training, 1)
+        nodes, _ = trainer.nodes_and_terms(task.training, 1)
         steps = replay.steps(nodes, DATA.time[task.training], 100)
         return torch.cat([model.eval()(step).detach() for step in steps])
 

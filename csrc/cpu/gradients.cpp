@@ -28,9 +28,7 @@ void Gradient::write() const {
   const int64_t units = d_weight_.rows;
   team::own_part(0, units, units, [&](int64_t first, int64_t count) {
     const int64_t end = first + count;
-    std::vector<Columns> panels;
-    for (int64_t panel = 0; panel < Columns::panels(d_weight_.cols); ++panel)
-      panels.emplace_back(d_weight_.cols, panel);
+    const auto panels = Columns::all(d_weight_.cols);
     // Row by row, so that the stores are in order and the processor fetches their lines ahead.
     for (int64_t unit = first; unit < end; ++unit) {
       for (size_t panel = 0; panel < panels.size(); ++panel) {

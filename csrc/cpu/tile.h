@@ -101,6 +101,13 @@ struct Columns {
 
   static int64_t panels(int64_t cols) { return blocks(cols, kPanelCols); }
 
+  static std::vector<Columns> all(int64_t cols) {
+    std::vector<Columns> columns;
+    columns.reserve(panels(cols));
+    for (int64_t panel = 0; panel < panels(cols); ++panel) columns.emplace_back(cols, panel);
+    return columns;
+  }
+
   Columns(int64_t cols, int64_t panel) {
     const auto edge = [&](int64_t i) { return i * blocks(cols, kLanes) / panels(cols) * kLanes; };
     first = edge(panel), count = std::min(cols, edge(panel + 1)) - first;
@@ -140,14 +147,18 @@ class Product {
   explicit Product(Matrix<const float> weight, bool transposed = false)
       : cols_(transposed ? weight.rows : weight.cols),
         packed_(Columns::panels(cols_), transposed ? weight.cols : weight.rows) {
-    for (int64_t panel = 0; panel < Columns::panels(cols_); ++panel) {
-      const Columns own(cols_, panel);
-      if (transposed) {
+    const auto panels = Columns::all(cols_);
+    if (transposed) {
+      for (size_t panel = 0; panel < panels.size(); ++panel) {
+        const Columns& own = panels[panel];
         packed_.set_columns(panel, own.count, [&](int64_t i) { return weight[own.first + i]; });
-      } else {
-        for (int64_t k = 0; k < weight.rows; ++k)
-          packed_.set_row(panel, k, weight[k] + own.first, own.count);
       }
+      return;
+    }
+    // Row by row, so that the weights are read in order. Half of them are in another core's cache.
+    for (int64_t k = 0; k < weight.rows; ++k) {
+      for (size_t panel = 0; panel < panels.size(); ++panel)
+        packed_.set_row(panel, k, weight[k] + panels[panel].first, panels[panel].count);
     }
   }
 

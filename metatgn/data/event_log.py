@@ -83,7 +83,7 @@ class EventLog:
         return Events.join([replace(part, features=part.features[:, :0]) for part in parts])
 
     def take(self, positions: np.ndarray) -> Events:
-        """The events at these positions, which must not fall."""
+        """The events at these positions, given in ascending order."""
         cut = np.searchsorted(positions, len(self.first))
         later = self.later.take(positions[cut:] - len(self.first))
         return Events.join([self.first.take(positions[:cut]), later])
@@ -123,51 +123,51 @@ class EventLog:
                 )
             return self.add(rows, self._repeats_by_id(rows))
 
-        repeated = np.full(len(rows), NEW)
+        matched = np.full(len(rows), NEW)
         late = rows.time < (self.span[1] if self.span else -np.inf)
         if self.span and overlap != "keep" and (overlap or skip_retry or late.any()):
-            repeated = self._repeats_by_content(rows, self.span[1])
-        return self._add_without_ids(rows, repeated, late, overlap, skip_retry)
+            matched = self._repeats_by_content(rows, self.span[1])
+        return self._add_without_ids(rows, matched, late, overlap, skip_retry)
 
     def _add_without_ids(
         self,
         rows: Events,
-        repeated: np.ndarray,
+        matched: np.ndarray,
         late: np.ndarray,
         overlap: Overlap | None,
         skip_retry: bool,
     ) -> tuple[Events, Intake]:
-        repeats, note = repeated != NEW, None
-        if overlap == "skip" and (late & ~repeats).any():
+        is_repeat, note = matched != NEW, None
+        if overlap == "skip" and (late & ~is_repeat).any():
             note = (
-                f"{(late & ~repeats).sum():,} late row(s) repeat no known event exactly, and were "
+                f"{(late & ~is_repeat).sum():,} late row(s) repeat no known event exactly, and were "
                 "kept. If they should have been skipped, check that their times and features were "
                 "not rounded."
             )
-        elif overlap is None and repeats.any() and not (skip_retry and repeats.all()):
-            if (repeats & late).any() and not repeats.all():
+        elif overlap is None and is_repeat.any() and not (skip_retry and is_repeat.all()):
+            if (is_repeat & late).any() and not is_repeat.all():
                 raise InputError(
-                    f"{repeats.sum():,} of the {len(rows):,} rows repeat known events exactly, "
-                    f"such as row {(repeats & late).argmax() + 1:,}. Nothing was taken in. Pass "
-                    "--overlap skip if the table overlaps an earlier one, or --overlap keep if "
-                    "these events happened again."
+                    f"{is_repeat.sum():,} of the {len(rows):,} rows repeat known events exactly, "
+                    f"such as row {(is_repeat & late).argmax() + 1:,}. Nothing was taken in. "
+                    "Pass --overlap skip if the table overlaps an earlier one, or --overlap keep "
+                    "if these events happened again."
                 )
-            repeated = np.full(len(rows), NEW)
+            matched = np.full(len(rows), NEW)
             note = (
-                f"{repeats.sum():,} row(s) repeat a known event exactly, and were kept. If your "
+                f"{is_repeat.sum():,} row(s) repeat a known event exactly, and were kept. If your "
                 "exports overlap, pass --overlap skip."
             )
-        new, intake = self.add(rows, repeated)
+        new, intake = self.add(rows, matched)
         return new, replace(intake, notes=(*intake.notes, note)) if note else intake
 
-    def add(self, rows: Events, repeated: np.ndarray) -> tuple[Events, Intake]:
-        """Add the rows for which `repeated` is `NEW`. The others give their labels to the events
+    def add(self, rows: Events, matched: np.ndarray) -> tuple[Events, Intake]:
+        """Add the rows for which `matched` is `NEW`. The others give their labels to the events
         at those positions, where these have none."""
-        is_new = repeated == NEW
+        is_new = matched == NEW
         new = Events(**rows.members()) if is_new.all() else rows.take(np.flatnonzero(is_new))
         check_limit("events", len(self) + len(new), "The dataset")
         if self.span and rows.time.dtype.kind == "f":
-            as_real(np.array(self.span))
+            as_real(np.array(self.span))  # Refuses now if known times cannot become floats.
         late = int((new.time < self.span[1]).sum()) if self.span else 0
         intake = Intake(len(new), len(new.nodes) - len(self.nodes), len(rows) - len(new), late)
 
@@ -179,7 +179,7 @@ class EventLog:
         self._widen(new.time)
         given = ~is_new & ~np.isnan(rows.labels_or_blanks())
         if rows.labels is not None and given.any():
-            intake = self._fill_labels(repeated[given], rows.labels[given], intake)
+            intake = self._fill_labels(matched[given], rows.labels[given], intake)
         return new, intake
 
     def _widen(self, time: np.ndarray) -> None:
@@ -188,20 +188,20 @@ class EventLog:
             self.span = min(ends), max(ends)
 
     def _repeats_by_content(self, rows: Events, newest: float) -> np.ndarray:
-        repeated = np.full(len(rows), NEW)
+        matched = np.full(len(rows), NEW)
         old = np.flatnonzero(rows.time <= newest)
         if not len(old):
-            return repeated
+            return matched
         near = self.at_times(rows.time[old])
         rounded, exact = np.split(near, [np.searchsorted(near, self.rounded.events)])
         for known, as_stored in (exact, np.asarray), (rounded, self.rounded.rounding):
             if len(known):
-                old = old[repeated[old] == NEW]
+                old = old[matched[old] == NEW]
                 asked = rows.take(old)
                 asked = replace(asked, features=as_stored(asked.features))
                 found = pair_events(asked, self.take(known))
-                repeated[old] = np.where(found == NEW, NEW, known[found])
-        return repeated
+                matched[old] = np.where(found == NEW, NEW, known[found])
+        return matched
 
     def _repeats_by_id(self, rows: Events) -> np.ndarray:
         if rows.event_ids is None:
@@ -210,11 +210,11 @@ class EventLog:
                 "are known. Add it."
             )
         first_copy = first_occurrences(rows.event_ids)
-        repeated = self._find_ids(rows.event_ids)[first_copy]
-        resent = np.flatnonzero(repeated != NEW)
+        matched = self._find_ids(rows.event_ids)[first_copy]
+        resent = np.flatnonzero(matched != NEW)
         if len(resent):
-            resent = resent[np.argsort(repeated[resent], stable=True)]
-            known, sent = self.take(repeated[resent]), rows.take(resent)
+            resent = resent[np.argsort(matched[resent], stable=True)]
+            known, sent = self.take(matched[resent]), rows.take(resent)
             differs = (known.src != sent.src) | (known.dst != sent.dst) | (known.time != sent.time)
             if differs.any():
                 row = resent[differs].min()
@@ -224,10 +224,10 @@ class EventLog:
                     "must be unique across all files."
                 )
         # A later copy of a new row repeats the event that its first copy is about to become.
-        unknown = repeated == NEW
+        unknown = matched == NEW
         is_new = unknown & (first_copy == np.arange(len(rows)))
         positions = len(self) + np.cumsum(is_new) - 1
-        return np.where(unknown & ~is_new, positions[first_copy], repeated)
+        return np.where(unknown & ~is_new, positions[first_copy], matched)
 
     def _find_ids(self, ids: pa.Array) -> np.ndarray:
         """The position of the event with each id, or `NEW`. Of equal ids, only the first counts."""

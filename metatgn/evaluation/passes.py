@@ -123,7 +123,7 @@ class EvaluationPass:
         end = int(self.events[-1]) + 1
         others = np.setdiff1d(np.arange(self.start, end), self.events, assume_unique=True)
         timeline = Timeline(
-            model, self.task, end=end, kept_from_memory=others, batch_size=batch_size
+            model, self.task, end=end, excluded_from_memory=others, batch_size=batch_size
         )
         return timeline.scores
 

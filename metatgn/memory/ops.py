@@ -17,7 +17,7 @@ class Operation:
     """One call of a kernel, with its gradient. Every differentiable kernel is wrapped this way.
 
     Build it from the arguments that get no gradient, and call it with those that do, by name. It
-    may keep what `backward` needs, but its own result only detached: that refers back to it.
+    may keep what `backward` needs. Its result must be detached first, or it forms a cycle.
     """
 
     watched: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ def on_host(tensor: Tensor) -> bool:
 def launch(kernel: Callable[..., None], **arguments: Tensor | float) -> None:
     """Run a kernel on the device of its last argument, which is one of its outputs."""
     passed = {
-        name: value if type(value) in (int, float) else to_dlpack(value)
+        name: value if isinstance(value, (int, float)) else to_dlpack(value)
         for name, value in arguments.items()
     }
     output = next(reversed(arguments.values()))
@@ -118,5 +118,5 @@ class OrderedGather(Operation):
 
 
 def gather(rows: Tensor, index: Tensor) -> Tensor:
-    """Rows by number. On a GPU, torch's own gradient adds with atomics and so does not repeat."""
+    """Rows by number. On a GPU, torch's own gradient uses atomics and is not deterministic."""
     return rows.index_select(0, index) if rows.is_cpu else OrderedGather(index)(rows=rows)

@@ -1,8 +1,10 @@
 """What each named model is made of, and which options it supports."""
 
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 from metatgn.config import HARD_NEGATIVES, TOWER_OPTIONS, Config, flag
 from metatgn.errors import InputError
@@ -34,16 +36,29 @@ class Backbone:
     options: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     """Its own options, with their defaults. They reach it as `config.model_options`."""
 
+    def __post_init__(self) -> None:
+        known = MEMORY_OPTIONS | ATTENTION_OPTIONS
+        if unknown := set(self.supports) - known:
+            raise InputError(f"A backbone can support {sorted(known)}, not {sorted(unknown)}.")
+        if self.neighbor_mode not in (None, *get_args(NeighborMode)):
+            modes = get_args(NeighborMode)
+            raise InputError(
+                f"neighbor_mode is None or one of {modes}, not {self.neighbor_mode!r}."
+            )
+        if "neighbors" in self.supports and self.neighbor_mode is None:
+            raise InputError("A backbone that supports neighbors needs a neighbor_mode.")
+
     @property
     def unsupported(self) -> frozenset[str]:
-        return (MEMORY_OPTIONS | ATTENTION_OPTIONS) - self.supports
+        return (MEMORY_OPTIONS | ATTENTION_OPTIONS).difference(self.supports)
 
     def resolve(self, config: Config) -> Config:
         """The same configuration with nothing left to a default that a later release may change."""
         for name in sorted(self.unsupported):
             value = getattr(config, name)
-            switched_off = name in _SWITCHES and value is False
-            if value != getattr(Config, name) and not switched_off:
+            # A stored configuration has a resolved value even for an option that does not apply.
+            fixed = {"cell": self.cell, **dict.fromkeys(_SWITCHES, False)}.get(name)
+            if value not in (getattr(Config, name), fixed):
                 raise InputError(f"{flag(name)} does not apply to --model {config.model}. Drop it.")
         augment = "augment" in self.supports and config.augment is not False
         history = "history" in self.supports and config.history is not False
@@ -69,6 +84,9 @@ class Backbone:
                     f"--model {config.model} has no option {name!r}. It has {offered}."
                 )
             kind = type(self.options[name])
+            if isinstance(value, str) and kind is not str:
+                with suppress(ValueError):
+                    value = json.loads(value.lower())
             if kind is not str and type(value) not in (kind, int if kind is float else kind):
                 raise InputError(
                     f"The option {name} of --model {config.model} takes a value like "

@@ -19,6 +19,9 @@ class Decoder(nn.Module):
     candidate: nn.Module
     reads_history = False
 
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+
     def forward(self, embeddings: Tensor, history: Tensor) -> Tensor:
         """[predictions, nodes - 1] logits, of links from each one's first node to the others."""
         source, candidates = embeddings.split_with_sizes([1, embeddings.shape[1] - 1], 1)
@@ -34,7 +37,7 @@ class TwoLayers(Decoder):
     candidate: nn.Linear
 
     def __init__(self, config: Config) -> None:
-        super().__init__()
+        super().__init__(config)
         self.source = nn.Linear(config.dim, config.dim)
         self.candidate = nn.Linear(config.dim, config.dim, bias=False)
         self.output = nn.Linear(config.dim, 1)
@@ -110,7 +113,7 @@ class PairSeen(Decoder):
     reads_history = True
 
     def __init__(self, config: Config) -> None:
-        super().__init__()
+        super().__init__(config)
         self.source = self.candidate = nn.Identity()
 
     def join(self, sources: Tensor, candidates: Tensor, history: Tensor) -> Tensor:

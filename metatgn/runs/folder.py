@@ -187,14 +187,20 @@ class StoredRun:
         self.contents.undo.callback(Path(output).unlink, missing_ok=True)
 
     def _tensors(self, name: str) -> Tensors:
-        tensors = safetensors.torch.load(self.contents.path(name).read_bytes())
-        for old, new in _FORMAT_1_LAYERS.items():
+        path = self.contents.path(name)
+        tensors = safetensors.torch.load(path.read_bytes())
+        # A resumed run of format 1 has files of both formats, so each file says which it is.
+        with safetensors.safe_open(path, "pt") as file:
+            is_format_1 = not file.metadata()
+        for old, new in _FORMAT_1_LAYERS.items() if is_format_1 else ():
             tensors = {key.replace(old, new): tensor for key, tensor in tensors.items()}
         return tensors
 
     def _put_tensors(self, name: str, tensors: Tensors) -> None:
-        on_host = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        self.contents.write(name, safetensors.torch.save(on_host))
+        # Copies, because safetensors refuses tied weights.
+        copies = {key: value.detach().to("cpu", copy=True) for key, value in tensors.items()}
+        contiguous = {key: value.contiguous() for key, value in copies.items()}
+        self.contents.write(name, safetensors.torch.save(contiguous, {"format_version": "2"}))
 
 
 class RunFolder:
@@ -240,7 +246,7 @@ class RunFolder:
 
     def begin_replacement(self, request: dict[str, Any]) -> None:
         """Record that a new run is about to take this one's place, for `--resume` to find."""
-        record = {"replaces": self._version(), "request": request}
+        record = {"replaces": self._checkpoint_file(), "request": request}
         with replacing(self.replacement_path) as scratch:
             scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
@@ -248,7 +254,7 @@ class RunFolder:
         """The request of a new run that was stopped before it could take this one's place."""
         with suppress(FileNotFoundError):
             record = json.loads(self.replacement_path.read_bytes())
-            if record["replaces"] == self._version():
+            if record["replaces"] == self._checkpoint_file():
                 return record["request"]
         return None
 
@@ -256,7 +262,7 @@ class RunFolder:
         with suppress(OSError):
             self.replacement_path.unlink()
 
-    def _version(self) -> str | None:
+    def _checkpoint_file(self) -> str | None:
         """What changes with each epoch. None if the run cannot be read."""
         with suppress(StorageError):
             return self._folder.read(lambda contents: contents.files[_CHECKPOINT]["file"])

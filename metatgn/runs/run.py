@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
+from metatgn.errors import StorageError
 from metatgn.evaluation import Evaluation, evaluate_model
 from metatgn.evaluation.metrics import Metrics
 from metatgn.machine.devices import choose_device
@@ -66,7 +67,10 @@ class Run:
         try:
             model.load_state_dict(stored.weights())
         except RuntimeError as error:
-            raise ValueError("its weights do not fit its configuration") from error
+            raise StorageError(
+                f"The weights of the run {stored.path} do not fit its model. If that uses a "
+                f"plug-in, install the version that trained it. {error}"
+            ) from error
         return cls.of(stored, task, model.to(choose_device(device)).eval())
 
     @classmethod

@@ -11,12 +11,13 @@ from metatgn.data import Dataset
 from metatgn.data.ids import canonical
 from metatgn.data.repeats import NEW, pair_up, signatures
 from metatgn.errors import InputError
+from metatgn.models import MODELS
 from metatgn.runs.folder import StoredRun
 from metatgn.runs.run import Run
 from metatgn.task import Task
 from metatgn.training import Fit
 
-_SHAPE = ("model", "cell", "dim", "heads", "history", "model_options")
+_SHAPE = ("model", "cell", "dim", "heads", "history")
 _INHERITED = (
     "neighbors",
     "dropout",
@@ -25,6 +26,7 @@ _INHERITED = (
     "hard_negatives",
     "negatives_per_event",
     "objective",
+    "model_options",
 )
 _FREE_ON_RESUME = ("epochs", "patience", "device", "threads")
 
@@ -63,7 +65,12 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
             "period. Pass a later --val-from."
         )
     fit = Fit(config, task)
-    fit.model.load_state_dict(earlier.model.state_dict())
+    try:
+        fit.model.load_state_dict(earlier.model.state_dict())
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights of --init do not fit these --model-options. {error}"
+        ) from None
     return fit
 
 
@@ -86,7 +93,10 @@ def from_checkpoint(stored: StoredRun, dataset: str | None, options: dict[str, A
 def _with_model_options(old: Config, given: dict[str, Any]) -> dict[str, Any]:
     """To name some of a backbone's own options leaves the others as the old run had them."""
     named = Config.of(model_options=given.get("model_options")).model_options
-    return given | {"model_options": (old.model_options or {}) | named} if named else given
+    if not named:
+        return given
+    merged = replace(old, model_options=(old.model_options or {}) | named)
+    return given | {"model_options": MODELS[old.model].resolve(merged).model_options}
 
 
 def _inherited_tower(old: Config, given: dict[str, Any]) -> dict[str, Any]:

@@ -53,10 +53,12 @@ def train(
 
     with folder.lock(wait=1):
         if resume and (stopped := folder.replacement()):
-            request = request if force and dataset is not None else request.again(stopped, folder)
+            request = (
+                request if force and dataset is not None else request.restart_of(stopped, folder)
+            )
             resume, force = False, True
         try:
-            inheritance = None
+            inheritance = None  # What is still to be stored with the first epoch.
             if resume:
                 fit = _resume(folder, request, force)
             else:
@@ -68,7 +70,7 @@ def train(
                     _store_epoch(folder, fit, inheritance)
                     inheritance = None
                     if on_epoch:
-                        on_epoch(entry)
+                        on_epoch(dict(entry))
                 if inheritance:  # a model with nothing to learn
                     _store_epoch(folder, fit, inheritance)
                 return _store_end(folder, fit, progress)
@@ -103,7 +105,7 @@ class _Request:
             "init": None if self.init is None else str(run_folder(self.init).path.resolve()),
         }
 
-    def again(self, stopped: dict[str, Any], folder: RunFolder) -> "_Request":
+    def restart_of(self, stopped: dict[str, Any], folder: RunFolder) -> "_Request":
         """The request that was stopped, if this one agrees with it.
 
         Otherwise the user may mean the old run, which starting again would delete.

@@ -17,7 +17,7 @@ from metatgn.models import Model
 from metatgn.task import Task
 from metatgn.task.negatives import NONE
 
-QUERIES = 1536
+QUERIES_PER_STEP = 1536
 """Nodes embedded in one step. More would only spill out of the cache."""
 _NEVER = np.iinfo(np.int64).max
 
@@ -40,15 +40,15 @@ class Snapshot:
     horizon: Tensor
     """The tick of the last event that it has seen."""
     fed: Tensor
-    """How many events it has taken."""
+    """How many events have updated it."""
 
 
 class Timeline:
     """A task's events and any that are appended, with the memory that they lead to.
 
     A query at time t sees exactly the events before t. Queries in time order share one replay, and
-    an earlier one starts it again from the snapshot or from zero. A query may use node numbers from
-    `nodes` on, for nodes with no history.
+    an earlier one starts it again from the snapshot or from zero. In a query, a number of at least
+    `self.nodes` is a node with no history.
     """
 
     def __init__(
@@ -57,13 +57,13 @@ class Timeline:
         task: Task,
         *,
         end: int | None = None,
-        kept_from_memory: np.ndarray | None = None,
+        excluded_from_memory: np.ndarray | None = None,
         batch_size: int | None = None,
     ) -> None:
         """Take the task's events before the position `end`.
 
-        Those `kept_from_memory` update no state, but still count as neighbours and history. So do
-        the training events of the nodes that the published protocol hides.
+        Those `excluded_from_memory` update no state, but still count as neighbours and history. So
+        do the training events of the nodes that the published protocol hides.
         """
         data, self._batch_size = task.dataset, batch_size
         self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
@@ -73,8 +73,8 @@ class Timeline:
         self._training_time = data.time[: task.split.train_end]
         remembered = np.arange(self.size) >= task.split.train_end
         remembered[task.training] = True
-        if kept_from_memory is not None:
-            remembered[kept_from_memory] = False
+        if excluded_from_memory is not None:
+            remembered[excluded_from_memory] = False
         self._columns = {
             "src": data.src[: self.size],
             "dst": data.dst[: self.size],
@@ -85,7 +85,7 @@ class Timeline:
         self.has_self_loops = bool((self["src"] == self["dst"]).any())
         self._first: dict[str, np.ndarray] = {}
         self._replay: Replay | None = None
-        self._queued = 0
+        self._events_fed = 0
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self._columns[column][: self.size]
@@ -140,14 +140,14 @@ class Timeline:
             self._note_first(side, first)
         if self._replay:
             self._replay.grow(nodes)
-            self._queued += len(order)
+            self._events_fed += len(order)
             self._replay.feed(self._feed(slice(first, None)))
 
     def scores(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Probabilities [n, k] of links from `src` [n] to `candidates` [n, k] at sorted times."""
         count, width = candidates.shape
         # A long list of candidates becomes several predictions at the same time.
-        pieces = math.ceil(width / QUERIES)
+        pieces = math.ceil(width / QUERIES_PER_STEP)
         padded = np.full((count, math.ceil(width / pieces) * pieces), NONE, np.int32)
         padded[:, :width] = candidates
         nodes = np.column_stack([src.repeat(pieces), padded.reshape(count * pieces, -1)])
@@ -166,7 +166,7 @@ class Timeline:
     def _predict(
         self, output: Callable[[Step], Tensor], nodes: np.ndarray, time: np.ndarray
     ) -> Tensor:
-        batch_size = self._batch_size or max(QUERIES // nodes.shape[1], 1)
+        batch_size = self._batch_size or max(QUERIES_PER_STEP // nodes.shape[1], 1)
         steps = self._replay_for(nodes, time).steps(nodes, time, batch_size)
         return torch.cat([output(step) for step in steps])
 
@@ -190,14 +190,14 @@ class Timeline:
             replay.table[: self.nodes].to("cpu", copy=True),
             torch.from_numpy(planner.stamps()[: self.nodes]),
             torch.tensor(planner.horizon),
-            torch.tensor(self._queued - replay.pending),
+            torch.tensor(self._events_fed - replay.pending),
         )
         return self.snapshot
 
     def _replay_before(self, tick: int) -> Replay:
         start = self.snapshot if self.snapshot and int(self.snapshot.horizon) < tick else None
         fed, replay = int(start.fed) if start else 0, self._replay
-        if replay and replay.planner.horizon < tick and self._queued - replay.pending >= fed:
+        if replay and replay.planner.horizon < tick and self._events_fed - replay.pending >= fed:
             return replay
         replay = self.model.replay(self.clock, self.nodes, self.features)
         if start:
@@ -206,7 +206,7 @@ class Timeline:
         remembered, everything = np.flatnonzero(self["remembered"]), self._feed(slice(None))
         replay.feed(everything[as_slice(remembered[fed:])], "memory")
         replay.feed(everything, "neighbors", "history")
-        self._replay, self._queued = replay, len(remembered)
+        self._replay, self._events_fed = replay, len(remembered)
         return replay
 
     def _feed(self, rows: slice | np.ndarray) -> Feed:

@@ -28,7 +28,7 @@ def refeed(trainer: Trainer) -> Iterator[int]:
     """Train one epoch by refeeding. Yields, after each prediction, how many copies it fed."""
     model, task, clean, config = trainer.model.train(), trainer.task, trainer.clean, trainer.config
     settings, features = config.augmentation, EventFeatures(task.features)
-    nodes, terms = trainer.predictions(clean.event, 1)
+    nodes, terms = trainer.nodes_and_terms(clean.event, 1)
     time = task.dataset.time[clean.event]
     sums = [torch.zeros_like(weight) for weight in trainer.optimizer.weights]
     for position, earlier in enumerate(np.searchsorted(time, time)):
@@ -45,7 +45,8 @@ def refeed(trainer: Trainer) -> Iterator[int]:
         for plan in replay.plans(nodes[target], time[target], 1, terms[target]):
             step = replay.execute(plan)
             if plan.predictions:
-                for total, gradient in zip(sums, trainer.gradients(step), strict=True):
+                gradients = trainer.gradients(model(step), step.plan.terms)
+                for total, gradient in zip(sums, gradients, strict=True):
                     total.add_(gradient)
         if (position + 1) % config.batch_size == 0:
             trainer.optimizer.step(sums)

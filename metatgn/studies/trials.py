@@ -1,9 +1,11 @@
 """A trial: one configuration trained and tested on one dataset, and the store of finished ones."""
 
 import hashlib
+import inspect
 import json
 import math
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib import metadata
@@ -44,6 +46,27 @@ def code_version() -> dict[str, str]:
     }
 
 
+def _plug_in_sources(config: Config) -> dict[str, str]:
+    """A digest of the file of each part that is not metatgn's own, so an edit makes a new trial."""
+    from metatgn.augmentation import STRATEGIES
+    from metatgn.memory import CELLS
+    from metatgn.models import MODELS
+    from metatgn.training import OBJECTIVES
+
+    backbone = MODELS[config.model]
+    parts: list[Any] = [backbone.embedding, backbone.decoder, OBJECTIVES[config.objective]]
+    parts += [STRATEGIES[name] for name in config.augmentation.strategies]
+    if cell := config.cell or backbone.cell:
+        parts.append(CELLS[cell])
+    digests = {"defaults": repr(dict(backbone.options))}
+    for module in filter(None, map(inspect.getmodule, parts)):
+        if module.__name__.partition(".")[0] not in ("metatgn", "torch"):
+            with suppress(OSError, TypeError):  # A notebook has no file.
+                source = inspect.getsource(module)
+                digests[module.__name__] = hashlib.sha256(source.encode()).hexdigest()[:16]
+    return digests
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a trial measured, or in `error` why it measured nothing."""
@@ -81,7 +104,13 @@ class Trial:
         ignored = {"threads", "levels", *(entry.name for entry in fields(Augmentation))}
         options = {k: v for k, v in asdict(self.config).items() if k not in ignored}
         options |= asdict(self.config.augmentation) | {"alternate": self.config.alternates}
-        return {"config": options, "floor": self.floor, "data": self.data, "code": code_version()}
+        return {
+            "config": options,
+            "floor": self.floor,
+            "data": self.data,
+            "code": code_version(),
+            "plug-ins": _plug_in_sources(self.config),
+        }
 
     @cached_property
     def key(self) -> str:

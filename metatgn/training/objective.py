@@ -38,7 +38,7 @@ class Objective:
         self._sampler: NegativeSampler | None = None
 
     def examples(self, events: np.ndarray, epoch: int) -> Examples:
-        """For the training events at these positions. They must depend on no earlier call."""
+        """For the training events at these positions. Earlier calls must not change the result."""
         # Most streams are one block of events, whose sampler then serves every epoch.
         if self._sampler is None or not np.array_equal(self._sampler.events, events):
             self._sampler = NegativeSampler(self.task.dataset, events, self._pool, self.config)
@@ -68,10 +68,13 @@ class Objective:
         )
 
     def logged_loss(self, logits: Tensor, terms: Terms) -> Tensor:
-        """What an epoch reports, whatever `loss` is: the cross-entropy against a uniform negative.
+        """What an epoch reports. For a `loss` of your own, that is the loss itself.
 
-        Importance weights undo the sampler's preference for hard negatives.
+        For this one it is the cross-entropy against a uniform negative, which importance weights
+        recover from the hard ones.
         """
+        if type(self).loss is not Objective.loss or "importance" not in terms:
+            return self.loss(logits, terms)
         return binary_cross_entropy_with_logits(
             logits, terms["label"], terms["importance"], reduction="sum"
         )

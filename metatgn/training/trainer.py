@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""
 _STEPS_BETWEEN_AVERAGES = 4
 _STEPS_LOGGED_AT_ONCE = 64
+"""To compute the logged loss for each step alone would take 1% of the step."""
 
 
 class Trainer:
@@ -39,50 +40,37 @@ class Trainer:
         self.model, self.task, self.config = model, task, model.config
         self.clean = task.feed(task.training)
         self.objective = OBJECTIVES[self.config.objective](self.config, task)
-        # Gradients are summed over a batch. To Adam that is their mean with a larger epsilon.
+        # Gradients are sums over a batch, so epsilon is scaled by its size too.
         self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
         self._term_names: list[str] = []
-        self._unlogged: list[tuple[Tensor, Tensor]] = []
-        # A captured step can only leave its results at a fixed address.
-        self._logged_loss = self.optimizer.weights[0].new_zeros((), dtype=torch.float64)
 
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
     ) -> float:
-        """Train on every event once. Returns the mean logged loss, which is 1.386 at chance."""
+        """Train on every event once. Returns the mean logged loss."""
         config, task, total = self.config, self.task, len(self.clean)
         augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
-        self._unlogged.clear()
-        self._logged_loss.zero_()
         done = averaged = 0
-
-        def learn_directly(plan: Plan) -> None:
-            self._learn(replay.execute(plan), padded=False)
-
-        def learn_padded(step: Step) -> None:
-            self._learn(step, padded=True)
-
-        runner: AbstractContextManager[Callable[[Plan], None]]
-        if self._captures:
-            runner = captured(replay, config.batch_size, learn_padded)
-        else:
-            runner = nullcontext(learn_directly)
-        with runner as learn, seeded(config.seed, number):
+        logged_losses: list[Tensor] = []
+        unlogged: list[tuple[Tensor, Tensor]] = []
+        with self._learner(replay) as learn, seeded(config.seed, number):
             for plan in self._plans(replay, augmentation, number):
                 if not plan.predictions:
                     replay.execute(plan)
                     continue
-                learn(plan)
+                unlogged.append((learn(plan), plan.terms))
                 done += plan.predictions
+                if len(unlogged) == _STEPS_LOGGED_AT_ONCE or done == total:
+                    logged_losses.append(self._logged_loss(unlogged))
+                    unlogged = []
                 if done - averaged >= _STEPS_BETWEEN_AVERAGES * config.batch_size or done == total:
-                    reach = min(AVERAGED_EPOCHS * total, ((number - 1) * total + done) / 4)
-                    self.optimizer.average(min((done - averaged) / reach, 1))
+                    window = min(AVERAGED_EPOCHS * total, ((number - 1) * total + done) / 4)
+                    self.optimizer.average(min((done - averaged) / window, 1))
                     averaged = done
                 progress(f"Epoch {number}", done, total)
-        self._log_losses()
-        loss = self._logged_loss.item() / total
+        loss = torch.stack(logged_losses).double().sum().item() / total
         if not math.isfinite(loss):
             raise TrainingError(
                 f"The loss became NaN or infinite in epoch {number}. "
@@ -90,31 +78,63 @@ class Trainer:
             )
         return loss
 
-    def predictions(self, events: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    def nodes_and_terms(self, events: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """The objective's examples as `Replay.plans` takes them: the nodes, and the terms."""
         data, examples = self.task.dataset, self.objective.examples(events, epoch)
         if not np.array_equal(examples.candidates[:, 0], data.dst[events]):
             raise InputError("An objective's first candidate must be each event's destination.")
+        if examples.candidates.min() < -1 or examples.candidates.max() >= len(data.nodes):
+            raise InputError("An objective's candidates must be node numbers, or -1 for none.")
         self._term_names = list(examples.terms)
-        terms = np.hstack([*examples.terms.values()], dtype=np.float32)
-        terms = terms.reshape(len(events), len(examples.terms), -1)
+        terms = np.empty(
+            (len(events), len(examples.terms), examples.candidates.shape[1]), np.float32
+        )
+        for position, (name, term) in enumerate(examples.terms.items()):
+            if term.shape != examples.candidates.shape:
+                raise InputError(
+                    f"The objective's term {name!r} has the shape {term.shape}, not that of its "
+                    f"candidates, {examples.candidates.shape}."
+                )
+            terms[:, position] = term
         return np.column_stack([data.src[events], examples.candidates]), terms
 
-    def gradients(self, step: Step, padded: bool = False) -> tuple[Tensor, ...]:
-        """Of the objective's loss for this step. Adds to the epoch's logged loss.
+    def gradients(self, logits: Tensor, terms: Tensor) -> tuple[Tensor, ...]:
+        """Of the objective's loss, for each of the optimiser's weights."""
+        loss = self.objective.loss(logits, self._named(terms))
+        return torch.autograd.grad(loss, self.optimizer.weights, materialize_grads=True)
 
-        A captured step is `padded` to a fixed shape, with predictions that must give no gradient.
-        """
-        logits = self.model(step)
-        if padded:
+    @contextmanager
+    def _learner(self, replay: Replay) -> Iterator[Callable[[Plan], Tensor]]:
+        """Gives a function that takes one optimiser step on a plan, and returns its logits."""
+
+        def learn(plan: Plan) -> Tensor:
+            step = replay.execute(plan)
+            logits = self.model(step)
+            self.optimizer.step(self.gradients(logits, step.plan.terms))
+            return logits.detach()
+
+        if not self._captures:
+            yield learn
+            return
+
+        result: list[Tensor] = []  # A graph can only leave its logits at a fixed address.
+
+        def learn_padded(step: Step) -> None:
+            logits = self.model(step)
             padding_mask = step.plan.query_nodes[:, :1] < 0
             logits = torch.where(padding_mask, logits.detach(), logits)
-        loss = self.objective.loss(logits, self._named(step.plan.terms))
-        self._unlogged.append((logits.detach(), step.plan.terms))
-        # Logging many steps at once is quicker, but a graph replays only what its own step does.
-        if padded or len(self._unlogged) == _STEPS_LOGGED_AT_ONCE:
-            self._log_losses()
-        return torch.autograd.grad(loss, self.optimizer.weights, materialize_grads=True)
+            self.optimizer.step(self.gradients(logits, step.plan.terms))
+            if not result:
+                result.append(torch.empty_like(logits))
+            result[0].copy_(logits.detach())
+
+        with captured(replay, self.config.batch_size, learn_padded) as run:
+
+            def learn_captured(plan: Plan) -> Tensor:
+                run(plan)
+                return result[0][: plan.predictions].clone()
+
+            yield learn_captured
 
     @property
     def _captures(self) -> bool:
@@ -126,14 +146,11 @@ class Trainer:
     def _named(self, terms: Tensor) -> Terms:
         return dict(zip(self._term_names, terms.unbind(1), strict=True))
 
-    def _log_losses(self) -> None:
-        if self._unlogged:
-            logits, terms = (torch.cat(parts) for parts in zip(*self._unlogged, strict=True))
-            self._logged_loss.add_(self.objective.logged_loss(logits, self._named(terms)))
-            self._unlogged.clear()
-
-    def _learn(self, step: Step, padded: bool) -> None:
-        self.optimizer.step(self.gradients(step, padded))
+    def _logged_loss(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """Of some steps, from the logits and terms of each."""
+        logits, terms = (torch.cat(parts) for parts in zip(*steps, strict=True))
+        terms = terms.to(logits.device, non_blocking=True)
+        return self.objective.logged_loss(logits, self._named(terms))
 
     def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
         for block in self.clean.blocks():
@@ -141,6 +158,6 @@ class Trainer:
             copies = augmented_feed(clean, augmentation, self.config.seed, number)
             replay.feed(copies, "memory", "neighbors")
             replay.feed(clean, "history")
-            nodes, terms = self.predictions(clean.event, number)
+            nodes, terms = self.nodes_and_terms(clean.event, number)
             time = self.task.dataset.time[clean.event]
             yield from replay.plans(nodes, time, self.config.batch_size, terms)

@@ -189,11 +189,12 @@ def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model, mo
     task = on_meta.task
     replay = on_meta.model.replay(task.clock, 7, EventFeatures(task.features))
     replay.feed(on_meta.clean)
-    nodes, terms = on_meta.predictions(task.training, 1)
+    nodes, terms = on_meta.nodes_and_terms(task.training, 1)
     for plan in replay.plans(nodes, task.dataset.time[task.training], 16, terms):
         step = replay.execute(plan)
         assert all(member.is_meta for member in step.plan if torch.is_tensor(member))
-        assert all(gradient.is_meta for gradient in on_meta.gradients(step))
+        gradients = on_meta.gradients(on_meta.model(step), step.plan.terms)
+        assert all(gradient.is_meta for gradient in gradients)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from streams import SMALL, communities
 import metatgn
 from metatgn.studies import trials
 from metatgn.studies.runner import run_trials
+from metatgn.training import OBJECTIVES
 
 
 def test_a_trial_measures_what_train_does(trial, dataset):
@@ -60,3 +62,14 @@ def test_a_failure_is_reported_and_not_stored_and_stops_no_other_trial(trial):
 def test_the_longest_trials_start_first(trial):
     short, longer, longest = trial(augment=False), trial(levels=2), trial(communities(1200))
     assert list(dict(run_trials([short, longest, longer]))) == [longest, longer, short]
+
+
+def test_an_edited_plug_in_makes_a_new_trial(dataset, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = set()
+    for body in "pass", "scale = 10":
+        code = f"from metatgn.training import Objective\nclass Own(Objective): {body}\n"
+        (tmp_path / "own_objective.py").write_text(code)
+        monkeypatch.setitem(OBJECTIVES._parts, "own", import_module("own_objective").Own)
+        keys.add(trials.Trial(dataset, "digest", metatgn.Config(objective="own")).key)
+    assert len(keys) == 2
