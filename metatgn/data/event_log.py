@@ -140,9 +140,9 @@ class EventLog:
         is_repeat, note = matched != NEW, None
         if overlap == "skip" and (late & ~is_repeat).any():
             note = (
-                f"{(late & ~is_repeat).sum():,} late row(s) repeat no known event exactly, and were "
-                "kept. If they should have been skipped, check that their times and features were "
-                "not rounded."
+                f"{(late & ~is_repeat).sum():,} late row(s) repeat no known event exactly, and "
+                "were kept. If they should have been skipped, check that their times and features "
+                "were not rounded."
             )
         elif overlap is None and is_repeat.any() and not (skip_retry and is_repeat.all()):
             if (is_repeat & late).any() and not is_repeat.all():
