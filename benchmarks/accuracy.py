@@ -15,7 +15,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "exact": {"history": False, "augment": False},
     "meta": {"history": False},
     "meta-always": {"history": False, "augment": True},
-    "history": {"augment": False},
+    "history": {"model": "tgn", "augment": False},
+    "history-meta": {"model": "tgn"},
     "default": {},
     "default-batched": {"updates": "batched"},
 }
@@ -43,7 +44,15 @@ def main() -> None:
     parser.add_argument("--mrr", action="store_true", help="also rank among all destinations")
     arguments = parser.parse_args()
 
-    columns = ["stream", "variant", "AP", "inductive AP", "accuracy", "best epoch of all"]
+    columns = [
+        "stream",
+        "variant",
+        "AP",
+        "inductive AP",
+        "historical AP",
+        "accuracy",
+        "best epoch of all",
+    ]
     columns += ["MRR"] * arguments.mrr
     print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
     for name, variant in product(arguments.streams.split(","), arguments.variants.split(",")):
@@ -57,6 +66,7 @@ def main() -> None:
         cells = [
             cell([100 * run.test["ap"] for run in runs]),
             cell([100 * run.inductive["ap"] if run.inductive else np.nan for run in runs]),
+            cell([100 * metatgn.evaluate(r, negatives="historical").test["ap"] for r in runs]),
             cell([100 * run.test["accuracy"] for run in runs]),
             ", ".join(f"{run.best_epoch} of {len(run.epochs)}" for run in runs),
         ]

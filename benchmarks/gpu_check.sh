@@ -55,7 +55,7 @@ pprint.pp(found := metatgn.doctor())
 sys.exit("cuda" not in found.backends)'
 
 pytest=("$python" -m pytest -q --tb=short)
-stage "kernel tests" tests 45 "${pytest[@]}" tests/memory/test_{kernels,capture}.py -k "cuda or host"
+stage "kernel tests" tests 45 "${pytest[@]}" tests/memory/test_{kernels,capture,network}.py -k "cuda or host"
 stage "library tests" tests 45 "${pytest[@]}" tests/test_{training,inference}.py
 
 # Without torch's cache, each tensor is an allocation whose bounds the tool knows. Only the kernels

@@ -17,14 +17,15 @@ from metatgn import Config, Dataset
 
 
 def step_time(data: Dataset, **options: object) -> str:
-    """Over a whole epoch, with the setting up of its memory."""
+    """Of the default model's network over a whole epoch, with the setting up of its memory."""
     from metatgn.models import build_model
     from metatgn.task import Task
-    from metatgn.training import Trainer
+    from metatgn.training.network import NetworkTrainer
 
     config = Config.of(**options)
     task = Task.make(data, config)
-    trainer, started = Trainer(build_model(config, task), task), time.perf_counter()
+    trainer = NetworkTrainer(build_model(config, task), task, task.training)
+    started = time.perf_counter()
     trainer.epoch(1)
     return f"{1000 * (time.perf_counter() - started) * 200 / len(task.training):.2f}"
 

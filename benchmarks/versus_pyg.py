@@ -27,7 +27,7 @@ CELLS.register("torch-rnn")(TorchRNNCell)
 VARIANTS = {
     "plain": {"augment": False},
     "meta-2": {},
-    "default": {"history": True},
+    "history": {"history": True},
     "jodie": {"model": "jodie", "augment": False},
     "dyrep-2": {"model": "dyrep"},
     "dyrep-2-torch": {"model": "dyrep", "cell": "torch-rnn"},
@@ -46,7 +46,9 @@ def seconds(epoch: Callable[[], object]) -> float:
 def epochs(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], object]]:
     runners = {"pyg": PyGTrainer(task, arguments.batch_size, arguments.device).epoch}
     for name in arguments.variants.split(","):
-        config = Config(batch_size=arguments.batch_size, **{"history": False} | VARIANTS[name])
+        config = Config(
+            batch_size=arguments.batch_size, **{"model": "tgn", "history": False} | VARIANTS[name]
+        )
         model = build_model(config, task).to(choose_device(arguments.device))
         runners[name] = partial(Trainer(model, task).epoch, 1)
     return runners

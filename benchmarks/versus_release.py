@@ -16,7 +16,7 @@ from pathlib import Path
 VARIANTS = {
     "plain": {"history": False, "augment": False},
     "meta-2": {"history": False},
-    "default": {},
+    "history": {"model": "tgn"},
     "jodie": {"history": False, "model": "jodie", "augment": False},
     "dyrep-2": {"history": False, "model": "dyrep"},
 }
@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--python", help="the other installation's interpreter")
     parser.add_argument("--stream", default="wikipedia-172", help="a name from streams.py")
     parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
-    parser.add_argument("--variants", default="meta-2,default", help=", ".join(VARIANTS))
+    parser.add_argument("--variants", default="meta-2,history", help=", ".join(VARIANTS))
     parser.add_argument("--events", type=int, default=16_000, help="train on this many")
     parser.add_argument("--repeats", type=int, default=12, help="epochs in each process")
     parser.add_argument("--processes", type=int, default=6, help="pairs of them")

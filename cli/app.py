@@ -7,6 +7,8 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -25,6 +27,7 @@ from . import (
     tuning,
 )
 from .command import Command
+from .options import with_threads
 from .output import note
 
 _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc|can't start new thread")
@@ -39,19 +42,34 @@ for command in (
     data.datasets,
     training.augment,
     training.train,
-    evaluation.evaluate,
-    classification.classify,
-    inference.score,
-    inference.recommend,
-    inference.embed,
-    inference.update,
+    with_threads(evaluation.evaluate),
+    with_threads(classification.classify),
+    with_threads(inference.score),
+    with_threads(inference.recommend),
+    with_threads(inference.embed),
+    with_threads(inference.update),
     bench.bench,
     tuning.tune,
     reproduce.reproduce,
-    reports.report,
+    with_threads(reports.report),
     doctor.doctor,
 ):
     app.command(cls=Command)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"metatgn {metadata.version('metatgn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def program() -> int:

@@ -1,5 +1,6 @@
 """The command that evaluates a run, and the table of results."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,9 @@ _HEADINGS = {
     "accuracy": "accuracy",
     "mrr": "MRR",
     "hits_at_10": "Hits@10",
+    "ndcg_at_10": "NDCG@10",
 }
+_KINDS = {"test": "all", "repeat": "repeat", "new": "new pair", "inductive": "inductive"}
 
 
 def evaluate(
@@ -26,8 +29,12 @@ def evaluate(
     split: Annotated[SplitName, typer.Option(help="The events to score.")] = "test",
     negatives: Annotated[Negatives, typer.Option(help="How false events are drawn.")] = "random",
     candidates: Annotated[
-        str | None, typer.Option(metavar="K|all", help="Rank among this many, for MRR and Hits@10.")
+        str | None,
+        typer.Option(metavar="K|all", help="Rank among this many, for MRR and the like."),
     ] = None,
+    exclude_seen: Annotated[
+        bool, typer.Option("--exclude-seen", help="Rank new pairs only, against new pairs.")
+    ] = False,
     batch_size: Annotated[int | None, typer.Option(help="Changes speed, not scores.")] = None,
     scores: Annotated[Path | None, typer.Option(help="Write each true event's score here.")] = None,
     details: Annotated[
@@ -37,7 +44,7 @@ def evaluate(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Score a run's test or validation events, beside EdgeBank and popularity."""
+    """Score a run's test or validation events, beside the baselines."""
     from metatgn.data import check_output, write_table
 
     for path in filter(None, (scores, details)):
@@ -49,6 +56,7 @@ def evaluate(
             split=split,
             negatives=negatives,
             candidates=count,
+            exclude_seen=exclude_seen,
             batch_size=batch_size,
             device=device,
             progress=progress,
@@ -74,11 +82,18 @@ def evaluate(
     finish(as_json, summary, results_table(title, summary), *lines)
 
 
-def results_table(title: str, results: dict[str, Any]) -> Table:
-    rows = [
-        [events, name, *(f"{value:.4f}" for value in scorer[key].values())]
-        for key, events in (("test", "all"), ("inductive", "inductive"))
-        for name, scorer in {"model": results, **results["baselines"]}.items()
-        if scorer[key]
-    ]
-    return table(title, ["events", "", *map(_HEADINGS.__getitem__, results["test"])], rows)
+def results_table(title: str, results: dict[str, Any], kinds: Iterable[str] = _KINDS) -> Table:
+    return scorers_table(title, {"model": results, **results["baselines"]}, kinds)
+
+
+def scorers_table(title: str, scorers: dict[str, Any], kinds: Iterable[str] = _KINDS) -> Table:
+    """A row for each kind of event and each scorer. A kind that holds every event is left out."""
+    own, rows = scorers["model"], []
+    metrics = [*own["test"]]
+    for kind in kinds:
+        if own.get(kind) and (kind == "test" or own[kind] != own["test"]):
+            for name, scorer in scorers.items():
+                found = scorer[kind]
+                cells = (f"{found[metric]:.4f}" if metric in found else "" for metric in metrics)
+                rows.append([_KINDS[kind], name, *cells])
+    return table(title, ["events", "", *map(_HEADINGS.__getitem__, metrics)], rows)

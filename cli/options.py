@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import Field, fields
+from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import typer
 
@@ -47,6 +48,19 @@ def with_options(
         return command
 
     return decorate
+
+
+def with_threads(command: Command) -> Command:
+    """Gives --threads to a command that computes with a stored run."""
+
+    @wraps(command)
+    def limited(*, threads: int | None, **arguments: Any) -> None:
+        from metatgn.machine.devices import torch_threads
+
+        with torch_threads(Config(threads=threads).threads):
+            command(**arguments)
+
+    return cast(Command, with_options({"threads"})(limited))
 
 
 def _flag(declared: Field[Any], preset: Preset | None) -> inspect.Parameter:

@@ -7,7 +7,7 @@ import typer
 
 import metatgn
 
-from .evaluation import results_table
+from .evaluation import results_table, scorers_table
 from .options import ALL_OPTIONS, DatasetArgument, Out, PresetOption, with_options
 from .output import Force, Json, finish, note, progress_bars, table
 
@@ -48,7 +48,10 @@ def train(
     title = (
         f"Test events, with the weights of epoch {run.best_epoch}" if run.epochs else "Test events"
     )
-    shown = [results_table(title, run.results)] if run.results else []
+    shown = [results_table(title, run.results, ["test", "inductive"])] if run.results else []
+    if ranked := (run.results or {}).get("ranked"):
+        title = "{events:,} test events, each ranked among up to {candidates:,} false destinations"
+        shown.append(scorers_table(title.format(**ranked), ranked["metrics"]))
     finish(as_json, run.to_json(), *shown, *run.notes, f"Run: {run.path}")
 
 

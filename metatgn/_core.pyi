@@ -16,6 +16,7 @@ class Planner:
         max_copies: int,
         gradient: bool,
         history: list[float] | None,
+        sources_only: bool = False,
     ) -> None: ...
     def grow(self, nodes: int, /) -> None: ...
     def feed(
@@ -43,6 +44,25 @@ class Planner:
     def horizon(self) -> int: ...
     @property
     def pending(self) -> int: ...
+
+class _Counting:
+    OF_SOURCE: int
+    OF_CANDIDATE: int
+    def describe(
+        self,
+        src: np.ndarray,
+        dst: np.ndarray,
+        stamps: np.ndarray,
+        before: np.ndarray,
+        sources: np.ndarray,
+        candidates: np.ndarray,
+        query_stamps: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+class Counts(_Counting):
+    def __init__(self, scales: list[float]) -> None: ...
+
+class Baselines(_Counting): ...
 
 def encode(**arguments: Any) -> None: ...
 def move_rows(**arguments: Any) -> None: ...

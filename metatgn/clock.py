@@ -40,6 +40,11 @@ class Clock:
         """For history features, in stamps: evenly spread between a mean gap and the whole span."""
         return [self.events**power for power in (0.25, 0.5, 0.75)]
 
+    @property
+    def count_scales(self) -> list[float]:
+        """The same for count features."""
+        return [self.events**power for power in (0.3, 0.5, 0.7, 0.85)]
+
     def stamps(self, time: np.ndarray) -> np.ndarray:
         # Dividing first gives the very same bits for seconds as for nanoseconds.
         elapsed = time.astype(np.result_type(time, np.int64), copy=False) - self.origin

@@ -20,6 +20,7 @@ Preset = Literal["paper"]
 TOWER_OPTIONS = ("levels", "magnitudes", "period", "strategies", "cross_level")
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
+        "model": "tgn",
         "protocol": "published",
         "history": False,
         "alternate": False,
@@ -29,6 +30,19 @@ PRESETS: dict[str, dict[str, Any]] = {
     }
 }
 """A preset sets no tower option, because the tower's defaults are the paper's."""
+
+BLENDS = ("blend", "ids", "counts")
+"""The default model, the same without its memory, and the same without its network."""
+_DEFAULTS_BY_MODEL: dict[str, tuple[Any, Any]] = {
+    # option: (for the blends, for any other model)
+    "objective": ("softmax", "bce"),
+    "negatives_per_event": (47, 1),
+    "neighbors": (20, 10),
+    "select": ("mrr", "ap"),
+    "patience": (3, 8),
+    "min_gain": (0.003, 0.0),
+    "lr_decay": (0.5, 1.0),
+}
 
 HARD_NEGATIVES = 0.3
 MAX_LEVELS = 16
@@ -43,6 +57,10 @@ def option(
     """
     described = {"group": group, "text": text, "within": within, "shown": shown}
     return field(default=default, metadata=described)
+
+
+def _by_model(name: str) -> str:
+    return "{}; for tgn and the like, {}".format(*_DEFAULTS_BY_MODEL[name])
 
 
 def flag(name: str) -> str:
@@ -99,17 +117,24 @@ PLAIN = Augmentation(magnitudes=(0.0,), period=0, strategies=())
 class Config:
     """Everything that decides what a run learns. docs/method.md explains the options.
 
-    A None is decided by the model's `Backbone.resolve`, or is the default of `Augmentation`.
+    A None is decided by the model, here or in `Backbone.resolve`, or by `Augmentation`.
     """
 
-    model: str = option("tgn", "Model", "tgn, dyrep, jodie, tgat, ctdne, edgebank or a plug-in.")
+    model: str = option(
+        None,
+        "Model",
+        "blend, ids, counts, tgn, dyrep, jodie, tgat, ctdne, edgebank or a plug-in.",
+        shown="blend; with --no-history, tgn",
+    )
     model_options: dict[str, Any] | None = option(
         None, "Model", "A plug-in model's own options, as in a=1,b=2."
     )
     cell: str | None = option(None, "Model", "gru, rnn or a plug-in.", shown="the model's")
     dim: int = option(100, "Model", "The width of states and embeddings.", within=(1, 8192))
     heads: int = option(2, "Model", "Attention heads.", within=(1, 64))
-    neighbors: int = option(10, "Model", "Latest neighbours read.", within=(1, 256))
+    neighbors: int = option(
+        None, "Model", "Latest neighbours read.", within=(1, 256), shown=_by_model("neighbors")
+    )
     dropout: float = option(0.1, "Model", "On attention weights.")
     updates: Updates = option("exact", "Model", "batched is the published TGN's rule.")
     history: bool | None = option(None, "Model", "Counts and ages of each pair.", shown="on")
@@ -132,8 +157,12 @@ class Config:
     val_from: str | None = option(None, "Splits", "The time at which validation starts.")
     test_from: str | None = option(None, "Splits", "The time at which testing starts, or none.")
 
-    objective: str = option("bce", "Objective", "bce or a plug-in.")
-    negatives_per_event: int = option(1, "Objective", "In training.", within=(1, 1024))
+    objective: str = option(
+        None, "Objective", "softmax, bce or a plug-in.", shown=_by_model("objective")
+    )
+    negatives_per_event: int = option(
+        None, "Objective", "In training.", within=(1, 1024), shown=_by_model("negatives_per_event")
+    )
     hard_negatives: float | None = option(
         None,
         "Objective",
@@ -142,11 +171,25 @@ class Config:
     )
 
     epochs: int = option(40, "Schedule", "The most epochs.", within=(1, 10**6))
-    patience: int = option(8, "Schedule", "Stop after so many with no gain.", within=(1, 10**6))
+    patience: int = option(
+        None,
+        "Schedule",
+        "Stop after so many with no gain.",
+        within=(1, 10**6),
+        shown=_by_model("patience"),
+    )
+    min_gain: float = option(
+        None, "Schedule", "The least gain that counts, as a share.", shown=_by_model("min_gain")
+    )
     batch_size: int = option(200, "Schedule", "Predictions in a step.", within=(1, 10**6))
     lr: float = option(2e-3, "Schedule", "Adam's learning rate.")
+    lr_decay: float = option(
+        None, "Schedule", "Multiplies it after an epoch with no gain.", shown=_by_model("lr_decay")
+    )
     average: bool = option(True, "Schedule", "Keep a moving average of the weights.")
-    select: Selection = option("ap", "Schedule", "The validation metric that chooses the epoch.")
+    select: Selection = option(
+        None, "Schedule", "The validation metric that chooses the epoch.", shown=_by_model("select")
+    )
     seed: int = option(0, "Schedule", "One seed gives one result.", within=(0, 2**32 - 1))
 
     device: Device = option("auto", "Machine", "auto takes a GPU if there is one.")
@@ -155,16 +198,32 @@ class Config:
     )
 
     def __post_init__(self) -> None:
+        if self.model is None:
+            object.__setattr__(self, "model", "blend" if self.history in (None, True) else "tgn")
+        for name, (for_blends, for_others) in _DEFAULTS_BY_MODEL.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, for_blends if self.blended else for_others)
         for declared in fields(self):
             value = _checked(declared, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
         if not (math.isfinite(self.lr) and self.lr > 0):
             raise InputError(f"--lr must be above 0, not {self.lr}.")
-        for name in "dropout", "hard_negatives":
+        if not 0 < self.lr_decay <= 1:
+            raise InputError(f"--lr-decay must be above 0 and at most 1, not {self.lr_decay}.")
+        if self.blended and self.history is False:
+            raise InputError(
+                f"--model {self.model} is built on counts, which --no-history turns off. "
+                "Drop one of the two."
+            )
+        for name in "dropout", "hard_negatives", "min_gain":
             share = getattr(self, name) or 0
             if not 0 <= share < 1:
                 raise InputError(f"{flag(name)} must be at least 0 and below 1, not {share}.")
         _ = self.augmentation  # Building it checks the tower's options.
+
+    @property
+    def blended(self) -> bool:
+        return self.model in BLENDS
 
     @property
     def alternates(self) -> bool:

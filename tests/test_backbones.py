@@ -18,7 +18,7 @@ from metatgn.models.decoders import TwoLayers
 from metatgn.models.embeddings import State
 
 OUTSIDE = register("recent-mean")
-NAMES = ["tgn", "dyrep", "jodie", "tgat", "ctdne", "edgebank", OUTSIDE]
+NAMES = ["blend", "ids", "counts", "tgn", "dyrep", "jodie", "tgat", "ctdne", "edgebank", OUTSIDE]
 
 EVENTS = frame(communities(800, users=100))
 EVENTS.loc[650::25, "src"] += 200  # nodes that training never met

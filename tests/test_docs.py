@@ -39,10 +39,9 @@ def test_the_tutorial_goes_from_a_csv_to_recommendations_that_beat_the_baselines
     new = pd.read_csv("new-to-u378.csv").dst
     assert len(new) == 10
     assert not new.isin(bought.item[bought.user == "u378"]).any()
-    run = metatgn.Run.open("shop-run")
-    assert run.test["ap"] > max(
-        scorer["test"]["ap"] for scorer in run.results["baselines"].values()
-    )
+    ranked = metatgn.Run.open("shop-run").results["ranked"]["metrics"]
+    rivals = ranked.keys() - {"model", "counts"}
+    assert ranked["model"]["test"]["mrr"] > max(ranked[name]["test"]["mrr"] for name in rivals)
 
 
 def test_the_python_guide_trains_a_tower_inside_a_users_own_model(cli):

@@ -9,12 +9,13 @@ from streams import SMALL, communities, fitted, uniform
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import EvaluationPass, evaluate_model
+from metatgn.evaluation import EvaluationPass, Evaluator
 from metatgn.task import Task
 from metatgn.task.split import Split
 
 VARIANTS = [
     {},
+    {"model": "tgn"},
     {"updates": "batched"},
     {"preset": "paper"},
     {"model": "dyrep", "preset": "paper"},
@@ -22,6 +23,10 @@ VARIANTS = [
     {"model": "jodie"},
     {"model": "tgat", "neighbors": 3},
 ]
+
+
+def evaluate_model(model, task, candidates=None, **options):
+    return Evaluator(model, task, **options).evaluate(candidates)
 
 
 def scores(model, task, **options):

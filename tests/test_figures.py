@@ -11,7 +11,7 @@ import metatgn
 EVENTS = shop(2400)
 EVENTS.loc[2100::7, "user"] += 100  # nodes that training never met
 EVENTS.loc[::9, "label"] = np.nan
-SCORERS = ("model", "edgebank", "popularity")
+SCORERS = ("model", "counts", "edgebank", "popularity", "recent_popularity", "item_knn")
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +36,7 @@ def figures(rows, scorer, group=None):
     if f"{scorer}_rank" in rows:
         rank = rows[f"{scorer}_rank"].dropna()
         found |= {"mrr": (1 / rank).mean(), "hits_at_10": (rank <= 10).mean()}
+        found["ndcg_at_10"] = (1 / np.log2(1 + rank)).where(rank <= 10, 0).mean()
     return pytest.approx(found, abs=1e-9)
 
 
@@ -57,6 +58,8 @@ def test_evaluate_and_train_agree_with_scikit_learn(cli, protocol, negatives):
     for scorer in SCORERS:
         printed = result if scorer == "model" else result["baselines"][scorer]
         assert printed["test"] == figures(every, scorer, group)
+        assert printed["repeat"] == figures(every[every.edgebank_score == 1], scorer, group)
+        assert printed["new"] == figures(every[every.edgebank_score == 0], scorer, group)
         assert printed["inductive"] == figures(inductive, scorer, group)
     if negatives == "random":
         assert trained["test"] == figures(every.drop(columns="model_rank"), "model", group)

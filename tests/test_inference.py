@@ -318,6 +318,6 @@ def test_a_long_list_of_candidates_is_scored_in_bounded_steps(original, monkeypa
     )
     scorer = Stream.open(original).timeline.scores
     candidates = np.tile(np.arange(90), (2, 60))
-    scores = scorer(np.array([3, 4]), candidates, np.array([END, END]))
+    scores = scorer(np.array([3, 4]), candidates, np.array([END, END]))["model"]
     assert_allclose(scores, np.tile(scores[:, :90], 60), atol=1e-6)
     assert max(sizes) <= QUERIES_PER_STEP + 1

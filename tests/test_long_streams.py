@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import metatgn
 from metatgn.augmentation import augmented_feed
 from metatgn.data import Dataset
-from metatgn.evaluation import evaluate_model
+from metatgn.evaluation import Evaluator
 
 DATA = communities(1000)
 
@@ -49,7 +49,7 @@ def test_training_block_by_block_sees_no_future(shrink):
     shrink(300)
     fit = fitted(uniform(6000, 50, 100, repeat=2), epochs=2, lr=0.01)
     assert fit.log[-1]["loss"] > 1.37
-    assert evaluate_model(fit.model, fit.task).test["auc"] == pytest.approx(0.5, abs=0.04)
+    assert Evaluator(fit.model, fit.task).evaluate().test["auc"] == pytest.approx(0.5, abs=0.04)
 
 
 def test_training_block_by_block_learns_what_one_block_does(shrink):
@@ -67,7 +67,7 @@ def test_training_block_by_block_learns_what_one_block_does(shrink):
 def test_default_training_block_by_block_finds_planted_communities(shrink):
     shrink(300)
     fit = fitted(communities(), dim=32, epochs=6, lr=0.003)
-    assert evaluate_model(fit.model, fit.task).test["auc"] > 0.7
+    assert Evaluator(fit.model, fit.task).evaluate().test["auc"] > 0.7
 
 
 def test_augment_writes_what_each_block_is_fed(shrink):

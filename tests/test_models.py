@@ -7,7 +7,7 @@ from streams import SMALL, awkward, communities, fitted, flags, frame
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import evaluate_model
+from metatgn.evaluation import Evaluator
 from metatgn.models import build_model
 from metatgn.models.walks import temporal_walks
 
@@ -67,9 +67,9 @@ def test_the_papers_preset_yields_to_explicit_flags():
 
 def test_edgebank_equals_the_baseline_and_forgets_the_current_batch_when_batched():
     exact, batched = (fitted(DATA, model="edgebank", updates=u) for u in ("exact", "batched"))
-    scores = evaluate_model(exact.model, exact.task).scores
+    scores = Evaluator(exact.model, exact.task).evaluate().scores
     assert np.array_equal(scores["model"].positive, scores["edgebank"].positive)
-    stale = evaluate_model(batched.model, batched.task).scores["model"].positive
+    stale = Evaluator(batched.model, batched.task).evaluate().scores["model"].positive
     assert (stale <= scores["model"].positive).all()
     assert stale.sum() < scores["model"].positive.sum()
 

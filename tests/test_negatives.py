@@ -3,9 +3,11 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 from streams import awkward, uniform
 
+from metatgn.config import Config
 from metatgn.data import Dataset
 from metatgn.evaluation import metrics
-from metatgn.evaluation.baselines import EdgeBank, Popularity
+from metatgn.evaluation.baselines import Baselines
+from metatgn.task import Task
 from metatgn.task.negatives import NONE, Destinations, earlier_pairs
 
 
@@ -67,8 +69,12 @@ def test_historical_negatives_are_earlier_pairs_that_do_not_occur_now(first_from
 
 
 def test_constant_scores_against_99_negatives_have_an_mrr_of_1_in_50_5():
-    rank = metrics.ranks(np.ones(3), np.ones((3, 99)))
-    assert metrics.ranking(rank) == {"mrr": pytest.approx(1 / 50.5), "hits_at_10": 0}
+    rank = metrics.ranks(np.ones(3), np.ones((3, 99)), np.ones((3, 99), bool))
+    assert metrics.ranking(rank) == {
+        "mrr": pytest.approx(1 / 50.5),
+        "hits_at_10": 0,
+        "ndcg_at_10": 0,
+    }
 
 
 def test_the_published_protocol_averages_over_groups():
@@ -84,7 +90,8 @@ def test_the_published_protocol_averages_over_groups():
 def test_baselines_count_strictly_earlier_events():
     data = awkward(200, nodes=12)
     query = data.src, np.tile(np.arange(13), (200, 1)), data.time
-    edgebank, popularity = EdgeBank(data)(*query), Popularity(data)(*query)
+    scores = Baselines(Task.make(data, Config()))(*query)
+    edgebank, popularity = scores["edgebank"], scores["popularity"]
     for event in range(200):
         earlier = data.time < data.time[event]
         met = data.dst[earlier & (data.src == data.src[event])]

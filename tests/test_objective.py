@@ -20,7 +20,8 @@ DATA = awkward(150)
 
 
 def new_trainer(**options):
-    config = Config.of(**SMALL | {"augment": False, "dropout": 0, "batch_size": 32} | options)
+    plain = {"model": "tgn", "augment": False, "dropout": 0, "batch_size": 32}
+    config = Config.of(**SMALL | plain | options)
     task = Task.make(DATA, config)
     return Trainer(build_model(config, task), task)
 
@@ -56,8 +57,8 @@ def test_the_training_gradient_is_autograds_of_the_stated_loss(count, capture):
 
 
 def test_another_loss_learns_other_weights_and_padding_does_not_reach_it():
-    softmax = {"objective": register("softmax"), "negatives_per_event": 3}
-    direct, padded = new_trainer(**softmax), new_trainer(**softmax)
+    pairwise = {"objective": register("bpr"), "negatives_per_event": 3}
+    direct, padded = new_trainer(**pairwise), new_trainer(**pairwise)
     default, padded.capture = new_trainer(negatives_per_event=3), True
     for trainer in direct, padded, default:
         trainer.epoch(1)

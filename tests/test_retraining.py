@@ -124,7 +124,7 @@ def test_a_tower_flag_leaves_the_other_tower_options_as_they_were(given, changed
 
 @pytest.mark.parametrize("start", [*STARTS.values(), ("--out", "run", "--resume", "--force")])
 def test_an_outdated_head_is_announced_and_a_query_never_trains_one(cli, start):
-    metatgn.train("shop", out="run", **SMALL)
+    metatgn.train("shop", out="run", model="tgn", **SMALL)
     cli.json("classify", "run", "--label-delay", "1h")
     trained = cli.json("train", "shop", *start, *flags(**SMALL | {"epochs": 4}))
     run, (note,) = trained["run"], trained["notes"]

@@ -132,7 +132,7 @@ def test_a_second_trainer_is_refused_while_the_first_runs(tmp_path):
 
 
 def test_retraining_starts_from_the_old_weights_on_appended_events():
-    old = metatgn.train("shop", **SMALL | {"epochs": 5, "lr": 0.01})
+    old = metatgn.train("shop", **SMALL | {"epochs": 5, "lr": 0.01}, model="tgn")
     more = frame(communities(500, users=80, seed=1))
     more["time"] += DATA.time[-1] + 1
     metatgn.prepare(more, "shop", append=True)

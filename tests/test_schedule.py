@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import evaluate_model
+from metatgn.evaluation import Evaluator
 from metatgn.models import MODELS
 from metatgn.task.negatives import NONE
 from metatgn.training.fitting import Fit, is_augmented
@@ -39,7 +39,7 @@ def test_adam_is_torchs_and_lends_out_its_average():
 
 
 def source(data, **options):
-    config = Config(hard_negatives=0.5, **options)
+    config = Config(model="tgn", hard_negatives=0.5, **options)
     return NegativeSampler(data, np.arange(len(data)), np.unique(data.dst), config)
 
 
@@ -65,19 +65,20 @@ def test_under_the_strict_protocol_no_hard_negative_is_a_true_event():
     assert 0 < np.mean(negatives == NONE) < 0.4
 
 
-@pytest.mark.parametrize("count", [1, 5])
-def test_hard_negatives_leave_the_probabilities_calibrated(count):
+@pytest.mark.parametrize(("model", "count"), [("tgn", 1), ("tgn", 5), ("blend", 5), ("blend", 47)])
+def test_hard_negatives_leave_the_probabilities_calibrated(model, count):
     rng, time = np.random.default_rng(0), np.arange(6000)
     src = rng.integers(0, 40, 6000)
     dst = 40 + np.where(rng.random(6000) < 0.7, src + rng.integers(0, 3, 6000), time % 43)
     fit = fitted(
         Dataset.from_arrays(src, dst, time),
+        model=model,
         epochs=4,
         lr=0.01,
         hard_negatives=0.8,
         negatives_per_event=count,
     )
-    scores = evaluate_model(fit.model, fit.task).scores["model"]
+    scores = Evaluator(fit.model, fit.task).evaluate().scores["model"]
     both, true = np.concatenate([scores.positive, scores.negative]), 2 * len(scores.positive)
     for side in both > 0.5, both <= 0.5:
         share = side[: true // 2].sum() / side.sum()
@@ -133,6 +134,19 @@ def test_select_mrr_keeps_the_epoch_that_ranks_best_where_ap_would_keep_another(
         stopped_there = metatgn.train(DATA, **SMALL | {"epochs": best}, select=select)
         assert run.best_epoch == best
         assert_close(run.model.state_dict(), stopped_there.model.state_dict(), rtol=0, atol=0)
+
+
+def test_small_gains_do_not_prolong_a_run_and_each_stall_lowers_the_rate(monkeypatch):
+    planted, rates = [0.5, 0.501, 0.6, 0.6005, 0.601, 0.6015, 0.9], []
+
+    def validate(fit, progress):
+        rates.append(fit._trainer.network.optimizer.lr / fit.config.lr)
+        return {"val_mrr": planted[len(fit.log)]}
+
+    monkeypatch.setattr(Fit, "_validate", validate)
+    assert fitted(DATA, epochs=7).best_epoch == 6
+    assert rates == [1, 1, 0.5, 0.5, 0.25, 0.125]
+    assert fitted(DATA, epochs=7, min_gain=0).best_epoch == 7
 
 
 def test_the_mrr_that_selects_is_the_one_that_evaluate_gives():

@@ -51,7 +51,7 @@ def frozen_cells(monkeypatch):
 
 
 def new_trainer(**options):
-    config = Config.of(**SMALL | options)
+    config = Config.of(**SMALL | {"model": "tgn"} | options)
     task = Task.make(DATA, config)
     return Trainer(build_model(config, task), task)
 

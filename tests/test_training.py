@@ -10,7 +10,7 @@ from streams import SMALL, communities, fitted, flags, frame
 import metatgn
 from metatgn.config import Config, flag
 from metatgn.data import Dataset
-from metatgn.evaluation import evaluate_model
+from metatgn.evaluation import Evaluator
 from metatgn.machine.devices import choose_device
 from metatgn.memory import EventFeatures
 from metatgn.models import build_model
@@ -21,14 +21,14 @@ DATA = communities(1000)
 
 
 def scores(fit):
-    return evaluate_model(fit.model, fit.task).scores["model"].positive
+    return Evaluator(fit.model, fit.task).evaluate().scores["model"].positive
 
 
 @pytest.mark.parametrize("augment", [False, True])
 def test_training_finds_planted_communities(augment):
     fit = fitted(communities(), augment=augment, dim=32, epochs=6, lr=0.003)
     # Half of all negatives are from the user's own community, so 0.76 is the best possible.
-    assert evaluate_model(fit.model, fit.task).test["auc"] > 0.7
+    assert Evaluator(fit.model, fit.task).evaluate().test["auc"] > 0.7
 
 
 def test_one_seed_gives_one_result_and_leaves_the_callers_random_state_alone():
@@ -72,6 +72,10 @@ def test_each_flag_changes_the_result():
         {"updates": "batched"},
         {"cell": "rnn"},
         {"history": False},
+        {"model": "ids"},
+        {"model": "counts"},
+        {"model": "tgn"},
+        {"objective": "bce"},
         {"model": "dyrep"},
         {"model": "dyrep", "cross_level": False},
         {"model": "jodie"},
@@ -82,7 +86,8 @@ def test_each_flag_changes_the_result():
         {"negatives_per_event": 3},
         {"protocol": "published"},
     ]
-    assert len({fitted(DATA, **options).log[0]["loss"] for options in variants}) == len(variants)
+    results = {scores(fitted(DATA, **options)).tobytes() for options in variants}
+    assert len(results) == len(variants)
 
 
 @pytest.mark.parametrize("updates", ["exact", "batched"])
@@ -127,11 +132,11 @@ def test_a_table_with_huge_amounts_blanks_and_categories_trains_from_flags_alone
         result = cli.json("train", *flags(**SMALL))
         assert (result["dataset"], result["train_events"]) == ("pay", 701)
         assert result["backend"] == choose_device("auto").type
-        assert result["epochs"][0]["loss"] < 1.4
+        assert result["epochs"][0]["loss"] < np.log(400)  # a guess among the shared negatives
 
 
 def test_early_stopping_tests_the_best_epoch():
-    run = metatgn.train(DATA, **SMALL | {"epochs": 30, "patience": 2, "lr": 0.03})
+    run = metatgn.train(DATA, **SMALL | {"epochs": 30, "patience": 2, "lr": 0.03}, model="tgn")
     val_ap = [epoch["val_ap"] for epoch in run.epochs]
     assert len(val_ap) == run.best_epoch + 2 < 30
     assert metatgn.evaluate(run.path, split="val").test["ap"] == max(val_ap)

@@ -1,11 +1,11 @@
 // The planner as a Python class. It takes and gives NumPy arrays.
 #include "plan/planner.h"
 
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include <map>
 
+#include "binding/arrays.h"
 #include "require.h"
 
 namespace py = pybind11;
@@ -13,15 +13,6 @@ using namespace py::literals;
 
 namespace metatgn {
 namespace {
-
-// Only casts that keep every value are made.
-template <class T>
-using Array = py::array_t<T, py::array::c_style>;
-
-template <class T>
-std::span<const T> view(const Array<T>& array) {
-  return {array.data(), static_cast<size_t>(array.size())};
-}
 
 template <class T>
 Array<T> to_array(const std::vector<T>& values, std::vector<py::ssize_t> shape = {}) {
@@ -71,7 +62,7 @@ void add_lists(py::dict& members, const std::string& prefix, const NeighborLists
 py::dict step(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
               const Array<double>& stamps, int threads) {
   const Plan plan = planner.step(predictions(nodes, ticks, stamps), threads);
-  const py::ssize_t updates = plan.gaps.size(), width = nodes.shape(1);
+  const py::ssize_t updates = plan.gaps.size(), width = planner.queries(nodes.shape(1));
   const std::vector<py::ssize_t> by_prediction{plan.predictions, width};
   py::dict members("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),
                    "commit_slots"_a = to_array(plan.commit_slots),
@@ -100,13 +91,13 @@ Array<float> describe(Planner& planner, const Array<int32_t>& nodes, const Array
 
 Planner make_planner(int32_t levels, int32_t period, bool cross_level, int32_t neighbors,
                      const std::string& neighbor_mode, int32_t batch, int32_t max_copies,
-                     bool gradient, std::optional<History::Scales> history) {
+                     bool gradient, std::optional<History::Scales> history, bool sources_only) {
   const std::map<std::string, NeighborMode> modes{{"queries", NeighborMode::kQueries},
                                                   {"updates", NeighborMode::kUpdates},
                                                   {"two hops", NeighborMode::kTwoHops}};
   require(modes.contains(neighbor_mode), "there is no such neighbour mode");
   return Planner({levels, period, cross_level, neighbors, modes.at(neighbor_mode), batch,
-                  max_copies, gradient, history});
+                  max_copies, gradient, history, sources_only});
 }
 
 }  // namespace
@@ -115,7 +106,8 @@ void bind_planner(py::module_& module) {
   module.attr("HISTORY_FEATURES") = History::kFeatures;
   py::class_<Planner>(module, "Planner")
       .def(py::init(&make_planner), "levels"_a, "period"_a, "cross_level"_a, "neighbors"_a,
-           "neighbor_mode"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a)
+           "neighbor_mode"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a,
+           "sources_only"_a = false)
       .def("grow", &Planner::grow)
       .def("feed", &feed, "src"_a, "dst"_a, "event"_a, "level"_a, "stamp"_a, "release"_a,
            "target"_a)

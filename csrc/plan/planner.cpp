@@ -47,6 +47,7 @@ Planner::Planner(const Rules& rules)
   require(rules.batch >= 0 &&
               rules.max_copies >= std::max<int64_t>(int64_t{rules.batch} * rules.levels, 1),
           "a step must hold one batch");
+  require(!(rules.history && rules.sources_only), "history features need both ends");
   if (rules.history) history_.emplace(*rules.history);
 }
 
@@ -131,7 +132,8 @@ Draft Planner::draft_tower(const Predictions& predictions, size_t count) {
     const Tick now = predictions.ticks[i];
     advance(step, now);
     const auto nodes = predictions.nodes.subspan(i * predictions.width, predictions.width);
-    for (int32_t node : nodes) query(step, node, now, predictions.stamps[i]);
+    for (int32_t node : nodes.first(queries(nodes.size())))
+      query(step, node, now, predictions.stamps[i]);
     if (rules_.period > 0 && nodes.size() >= 2) {
       if (nodes[0] >= 0) uncounted_.push_back(nodes[0]);
       if (nodes[1] >= 0 && nodes[1] != nodes[0]) uncounted_.push_back(nodes[1]);

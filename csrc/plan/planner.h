@@ -42,6 +42,7 @@ struct Rules {
   int32_t max_copies;  // the most that one step feeds
   bool gradient;       // plan for a backward pass, and recompute each queried node's last update
   std::optional<History::Scales> history;
+  bool sources_only;  // only a prediction's first node is a query; both ends count for transitions
 };
 
 // Which part of the planner a feed is for.
@@ -69,6 +70,11 @@ class Planner {
   // The history features of a step's predictions, with no plan: [predictions, width - 1, features].
   std::vector<float> describe(const Predictions& predictions);
   int32_t history_features() const { return history_ ? History::kFeatures : 0; }
+
+  // How many of a prediction's nodes are queries.
+  size_t queries(size_t width) const {
+    return rules_.sources_only ? std::min<size_t>(width, 1) : width;
+  }
 
   // The latest release that has been fed. Only later times can be predicted.
   Tick horizon() const { return std::max(horizon_, history_horizon_); }

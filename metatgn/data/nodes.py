@@ -88,6 +88,12 @@ class Nodes:
         numbers, nodes = self._number(values, np.full(len(values), side == "dst"))
         return numbers[codes], nodes
 
+    def find(self, other: "Nodes", numbers: np.ndarray) -> np.ndarray:
+        """The numbers here of some nodes of another table, by id and side, or -1."""
+        is_destination = other.is_destination[numbers]
+        found, _ = self._number(other.ids(numbers), is_destination)
+        return np.where(found < len(self), found, -1)
+
     def number_events(
         self, src: Coded, dst: Coded, order: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, "Nodes"]:

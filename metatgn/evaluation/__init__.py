@@ -1,6 +1,6 @@
-"""Scores validation and test events against negatives, beside two baselines."""
+"""Scores validation and test events against negatives, beside baselines."""
 
 from metatgn.evaluation.passes import EvaluationPass, Scores
-from metatgn.evaluation.results import Evaluation, evaluate_model
+from metatgn.evaluation.results import Evaluation, Evaluator
 
-__all__ = ["Evaluation", "EvaluationPass", "Scores", "evaluate_model"]
+__all__ = ["Evaluation", "EvaluationPass", "Evaluator", "Scores"]

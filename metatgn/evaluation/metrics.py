@@ -49,19 +49,22 @@ def of_labels(labels: np.ndarray, scores: np.ndarray) -> Metrics:
     return {"auc": float(auc), "ap": float(ap), "positive_share": float(truth.mean())}
 
 
-def ranks(positive: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """The rank of each positive among its row of negatives. A tie counts as half above.
-
-    It is NaN for a row with no negative.
-    """
-    above = (negatives > positive[:, None]).sum(1)
-    at_or_above = (negatives >= positive[:, None]).sum(1)
-    return np.where(np.isnan(negatives).all(1), np.nan, 1 + (above + at_or_above) / 2)
+def ranks(positive: np.ndarray, negatives: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The rank of each positive among the `valid` of its row of negatives. A tie counts as half
+    above. It is NaN for a row with no valid negative."""
+    above = np.bitwise_count(np.packbits((negatives > positive[:, None]) & valid, 1)).sum(1)
+    at_or_above = np.bitwise_count(np.packbits((negatives >= positive[:, None]) & valid, 1)).sum(1)
+    return np.where(valid.any(1), 1 + (above + at_or_above) / 2, np.nan)
 
 
 def ranking(rank: np.ndarray) -> Metrics:
-    """MRR and Hits@10 of the events that have a rank. Empty if none has."""
+    """MRR, Hits@10 and NDCG@10 of the events that have a rank. Empty if none has."""
     rank = rank[~np.isnan(rank)]
     if not len(rank):
         return {}
-    return {"mrr": float(np.mean(1 / rank)), "hits_at_10": float(np.mean(rank <= 10))}
+    in_top = rank <= 10
+    return {
+        "mrr": float(np.mean(1 / rank)),
+        "hits_at_10": float(np.mean(in_top)),
+        "ndcg_at_10": float(np.mean(in_top / np.log2(1 + rank))),
+    }

@@ -22,10 +22,15 @@ from metatgn.task.negatives import (
     fill_up,
 )
 
-Scorer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""Maps sources [n], candidates [n, k] and sorted times [n] to scores [n, k] in [0, 1]."""
+Named = dict[str, np.ndarray]
+Scorer = Callable[[np.ndarray, np.ndarray, np.ndarray], Named]
+"""Maps sources [n], candidates [n or 1, k] and sorted times [n] to scores [n, k] in [0, 1], under
+the name of each model or baseline that it stands for."""
 
-_PAIRS_AT_ONCE = 2**16
+_Contest = tuple[Named, Named, np.ndarray]
+"""The scores of some events, those of their false destinations, and which of those are valid."""
+
+_PAIRS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,13 @@ class Scores:
 
 @dataclass(frozen=True)
 class Ranks:
-    """For each event, its rank, among how many false destinations, and how many of those were
-    drawn at random because the strategy had too few."""
+    """For each event, its rank by each scorer, among how many false destinations, and how many of
+    those were drawn at random because the strategy had too few."""
 
-    rank: np.ndarray
+    rank: Named
     candidates: np.ndarray
     filled: np.ndarray
+    true_scores: Named
 
 
 @dataclass(frozen=True)
@@ -125,43 +131,92 @@ class EvaluationPass:
         timeline = Timeline(
             model, self.task, end=end, excluded_from_memory=others, batch_size=batch_size
         )
+        timeline.take_snapshot(self.start)  # Ranking goes through the events a second time.
         return timeline.scores
 
-    def score(self, scorer: Scorer, progress: Progress = silent) -> Scores:
+    def score(self, scorer: Scorer, progress: Progress = silent) -> dict[str, Scores]:
         data, (negative_src, negative_dst, _) = self.task.dataset, self.negatives
-        scores = np.empty((len(self.events), 2))
-        for rows, events in self._blocks(2, "Scoring", progress):
+        found = []
+        for rows, events in self._blocks(32, "Scoring", progress):
             src, time = data.src[events], data.time[events]
             dst = np.column_stack([data.dst[events], negative_dst[rows]])
             if self.strategy != "random":
                 src = np.column_stack([src, negative_src[rows]]).ravel()
                 dst, time = dst.reshape(-1, 1), time.repeat(2)
-            scores[rows] = scorer(src, dst, time).reshape(-1, 2)
-        return Scores(scores[:, 0], np.where(negative_dst == NONE, np.nan, scores[:, 1]))
+            found.append({name: s.reshape(-1, 2) for name, s in scorer(src, dst, time).items()})
+        return {
+            name: Scores(scores[:, 0], np.where(negative_dst == NONE, np.nan, scores[:, 1]))
+            for name, scores in _joined(found).items()
+        }
 
     def rank(
-        self, scorer: Scorer, candidates: int | None, progress: Progress = silent, every: int = 1
+        self,
+        scorer: Scorer,
+        candidates: int | None,
+        progress: Progress = silent,
+        every: int = 1,
+        exclude_seen: bool = False,
     ) -> Ranks:
         """Rank each event among that many false destinations, or all that the strategy offers.
 
-        With `every`, only one event in so many is ranked.
+        With `every`, only one event in so many is ranked. With `exclude_seen`, no destination that
+        the source has met takes part, which the scorer must tell by its "edgebank".
         """
         data, count = self.task.dataset, min(candidates or len(self.pool), len(self.pool))
         at_random, earlier = Destinations(data, self.events, self.pool, avoid=True), None
         if self.strategy != "random":
             earlier = EarlierDestinations(data, self.events, self._first_pair_from)
             count = count if candidates else max(int(earlier.available.max()), 1)
-        found = []
+        ranks, used, filled, of_events = [], [], [], []
         for rows, events in self._blocks(count, "Ranking", progress, every):
-            false = (earlier or at_random).draw(count, rows=rows)
-            offered = (false != NONE).sum(1)
-            if earlier and candidates:
-                false = fill_up(false, at_random.draw(count, rows=rows))
-            dst = np.column_stack([data.dst[events], false])
-            scores = np.where(dst == NONE, np.nan, scorer(data.src[events], dst, data.time[events]))
-            used = (false != NONE).sum(1)
-            found.append((metrics.ranks(scores[:, 0], scores[:, 1:]), used, used - offered))
-        return Ranks(*map(np.concatenate, zip(*found, strict=True)))
+            if earlier or count < len(self.pool):
+                false = (earlier or at_random).draw(count, rows=rows)
+                offered = (false != NONE).sum(1)
+                if earlier and candidates:
+                    false = fill_up(false, at_random.draw(count, rows=rows))
+                contest = self._among_drawn(scorer, events, false)
+                filled.append((false != NONE).sum(1) - offered)
+            else:
+                contest = self._among_all(scorer, events, *at_random.baskets(rows))
+                filled.append(np.zeros(len(events), int))
+            true_scores, false_scores, valid = contest
+            if exclude_seen:
+                valid &= (false_scores["edgebank"] == 0) & (true_scores["edgebank"][:, None] == 0)
+            ranks.append(
+                {
+                    name: metrics.ranks(true, false_scores[name], valid)
+                    for name, true in true_scores.items()
+                }
+            )
+            used.append(valid.sum(1))
+            of_events.append(true_scores)
+        return Ranks(
+            _joined(ranks), np.concatenate(used), np.concatenate(filled), _joined(of_events)
+        )
+
+    def _among_drawn(self, scorer: Scorer, events: np.ndarray, false: np.ndarray) -> _Contest:
+        data = self.task.dataset
+        dst = np.column_stack([data.dst[events], false])
+        scores = scorer(data.src[events], dst, data.time[events])
+        true_scores = {name: found[:, 0] for name, found in scores.items()}
+        return true_scores, {name: found[:, 1:] for name, found in scores.items()}, false != NONE
+
+    def _among_all(
+        self,
+        scorer: Scorer,
+        events: np.ndarray,
+        first: np.ndarray,
+        basket: np.ndarray,
+        avoided: tuple[np.ndarray, np.ndarray],
+    ) -> _Contest:
+        """The whole pool is scored once for each basket. See `Destinations.baskets`."""
+        data = self.task.dataset
+        scores = scorer(data.src[events[first]], self.pool[None], data.time[events[first]])
+        valid = np.ones((len(first), len(self.pool)), bool)
+        valid[avoided] = False
+        column, rows = np.searchsorted(self.pool, data.dst[events]), basket
+        true_scores = {name: found[basket, column] for name, found in scores.items()}
+        return true_scores, {name: found[rows] for name, found in scores.items()}, valid[rows]
 
     def _blocks(
         self, width: int, task: str, progress: Progress, every: int = 1
@@ -172,3 +227,7 @@ class EvaluationPass:
             rows = slice(first, first + size, every)
             yield rows, self.events[rows]
         progress(task, total, total)
+
+
+def _joined(blocks: list[Named]) -> Named:
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -1,6 +1,6 @@
-"""A whole evaluation: the model and the baselines, on all events and on the inductive ones."""
+"""A whole evaluation: the model and the baselines, on all events and on some kinds of them."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -11,13 +11,18 @@ import pyarrow.compute as pc
 from metatgn.config import Negatives, SplitName
 from metatgn.data import Dataset
 from metatgn.errors import InputError
-from metatgn.evaluation.baselines import EdgeBank, Popularity
+from metatgn.evaluation import metrics
+from metatgn.evaluation.baselines import Baselines
 from metatgn.evaluation.metrics import Metrics
 from metatgn.evaluation.passes import EvaluationPass, Ranks, Scorer, Scores
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
 from metatgn.task.negatives import NONE
+
+_SAMPLE_OF_BLEND, _SAMPLE_OF_OTHERS = (6_000_000, 12_000), (400_000, 200)
+"""For `rank_sample`: the most pairs, and the most false destinations of an event."""
+_MOST_SAMPLED_EVENTS = 4000
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,13 @@ class Evaluation:
     """The model's metrics on all events of `split`."""
     inductive: Metrics | None
     """The same on the events with an end that training never saw, if there are any."""
+    repeat: Metrics | None
+    """The same on the events whose pair has occurred before."""
+    new: Metrics | None
+    """And on the others."""
     baselines: dict[str, dict[str, Metrics | None]]
-    """`test` and `inductive` for "edgebank" and for "popularity"."""
+    """Those four, for "edgebank", "popularity", "recent_popularity" and "item_knn". For a blend
+    with a network, also for its "counts" alone."""
     negatives: dict[str, Any]
     ranking: dict[str, Any] | None
     """With `candidates`: the `most` and the `mean` number of false destinations that an event was
@@ -74,7 +84,7 @@ class Evaluation:
         return pa.concat_tables(tables)
 
     def to_json(self) -> dict[str, Any]:
-        names = ("split", "test", "inductive", "baselines", "negatives", "ranking")
+        names = ("split", "test", "inductive", "repeat", "new", "baselines", "negatives", "ranking")
         return {name: getattr(self, name) for name in names} | {
             "events": len(self.events),
             "candidates": self.ranking and self.ranking["most"],
@@ -90,51 +100,94 @@ class Evaluation:
         }
 
 
-def evaluate_model(
-    model: Model,
-    task: Task,
-    split: SplitName = "test",
-    negatives: Negatives = "random",
-    candidates: int | Literal["all"] | None = None,
-    batch_size: int | None = None,
-    progress: Progress = silent,
-) -> Evaluation:
-    _check(split, negatives, candidates, batch_size)
-    protocol = model.config.protocol
-    main = EvaluationPass.of(task, protocol, split, negatives)
-    inductive_pass = (
-        main.inductive_pass() if protocol == "published" and main.inductive.any() else None
-    )
-    edgebank, popularity = EdgeBank(task.dataset), Popularity(task.dataset)
-    scorers: dict[str, Callable[[EvaluationPass], Scorer]] = {
-        "model": lambda one_pass: one_pass.scorer(model, batch_size),
-        "edgebank": lambda _: edgebank,
-        "popularity": lambda _: popularity,
-    }
+class Evaluator:
+    """A model and the baselines, on one split of a task."""
 
-    passes, ranking = [], None
-    for one_pass in filter(None, (main, inductive_pass)):
-        scores = {}
-        for name, scorer in scorers.items():
-            scores[name] = one_pass.score(scorer(one_pass), progress)
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        split: SplitName = "test",
+        negatives: Negatives = "random",
+        batch_size: int | None = None,
+    ) -> None:
+        _check_pass(split, negatives, batch_size)
+        self._model, self._split, self._batch_size = model, split, batch_size
+        self._main = EvaluationPass.of(task, model.config.protocol, split, negatives)
+        self._baselines = Baselines(task)
+        self._main_scorer = self._scorer(self._main)
+
+    def evaluate(
+        self,
+        candidates: int | Literal["all"] | None = None,
+        exclude_seen: bool = False,
+        progress: Progress = silent,
+    ) -> Evaluation:
+        _check_ranking(candidates, exclude_seen, self._main.strategy)
+        main, protocol = self._main, self._main.protocol
+        scorers = [(main, self._main_scorer)]
+        if protocol == "published" and main.inductive.any():
+            inductive_pass = main.inductive_pass()
+            scorers.append((inductive_pass, self._scorer(inductive_pass)))
+
+        passes, ranking = [], None
+        for one_pass, scorer in scorers:
+            scores = one_pass.score(scorer, progress)
             if candidates is not None:
-                ranks = one_pass.rank(
-                    scorer(one_pass), None if candidates == "all" else candidates, progress
-                )
-                scores[name] = replace(scores[name], rank=ranks.rank)
+                count = None if candidates == "all" else candidates
+                ranks = one_pass.rank(scorer, count, progress, exclude_seen=exclude_seen)
+                scores = {name: replace(scores[name], rank=ranks.rank[name]) for name in scores}
                 ranking = ranking or _describe_ranking(ranks)
-        passes.append((one_pass, scores))
+            passes.append((one_pass, scores))
 
-    results = {}
-    for name, found in passes[0][1].items():
-        inductive = passes[1][1][name] if inductive_pass else found[main.inductive]
-        results[name] = {"test": found.metrics(protocol), "inductive": inductive.metrics(protocol)}
-    own = results.pop("model")
-    assert own["test"] is not None
-    if not model.backbone.inductive:
-        own["inductive"] = None
-    described = _describe_negatives(main, passes[0][1]["popularity"])
-    return Evaluation(split, own["test"], own["inductive"], results, described, ranking, passes)
+        results, is_repeat = {}, passes[0][1]["edgebank"].positive == 1
+        for name, found in passes[0][1].items():
+            inductive = passes[1][1][name] if len(passes) > 1 else found[main.inductive]
+            kinds = {
+                "test": found,
+                "inductive": inductive,
+                "repeat": found[is_repeat],
+                "new": found[~is_repeat],
+            }
+            results[name] = {kind: some.metrics(protocol) for kind, some in kinds.items()}
+        own = results.pop("model")
+        assert own["test"] is not None
+        return Evaluation(
+            split=self._split,
+            test=own["test"],
+            inductive=own["inductive"] if self._model.backbone.inductive else None,
+            repeat=own["repeat"],
+            new=own["new"],
+            baselines=results,
+            negatives=_describe_negatives(main, passes[0][1]["popularity"]),
+            ranking=ranking,
+            passes=passes,
+        )
+
+    def rank_sample(self, progress: Progress = silent) -> dict[str, Any] | None:
+        """Ranking metrics at a bounded cost: `events` evenly spaced ones, each among at most
+        `candidates` false destinations. `metrics` has them by scorer and by kind of event."""
+        main = self._main
+        pairs, most = _SAMPLE_OF_BLEND if self._model.config.blended else _SAMPLE_OF_OTHERS
+        among = min(most, len(main.pool))
+        every = math.ceil(len(main.events) / min(pairs // among, _MOST_SAMPLED_EVENTS))
+        ranks = main.rank(self._main_scorer, among, progress, every)
+        if not ranks.candidates.any():
+            return None
+        is_repeat = ranks.true_scores["edgebank"] == 1
+        kinds: dict[str, Any] = {"test": slice(None), "repeat": is_repeat, "new": ~is_repeat}
+        return {
+            "events": len(ranks.candidates),
+            "candidates": int(ranks.candidates.max()),
+            "metrics": {
+                name: {kind: metrics.ranking(rank[rows]) or None for kind, rows in kinds.items()}
+                for name, rank in ranks.rank.items()
+            },
+        }
+
+    def _scorer(self, one_pass: EvaluationPass) -> Scorer:
+        own = one_pass.scorer(self._model, self._batch_size)
+        return lambda *query: own(*query) | self._baselines(*query)
 
 
 def _describe_ranking(ranks: Ranks) -> dict[str, Any]:
@@ -142,7 +195,7 @@ def _describe_ranking(ranks: Ranks) -> dict[str, Any]:
     if not ranked.any():
         raise InputError(
             "No event has a false destination of this kind to be ranked against. Give "
-            "--candidates a number, which fills in random ones."
+            "--candidates a number, which fills in random ones, and no --exclude-seen."
         )
     return {
         "most": int(ranks.candidates.max()),
@@ -164,13 +217,18 @@ def _describe_negatives(one_pass: EvaluationPass, popularity: Scores) -> dict[st
     }
 
 
-def _check(
-    split: str, negatives: str, candidates: int | str | None, batch_size: int | None
-) -> None:
+def _check_pass(split: str, negatives: str, batch_size: int | None) -> None:
     for name, value, kind in ("--split", split, SplitName), ("--negatives", negatives, Negatives):
         if value not in get_args(kind):
             raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}.")
-    if candidates not in (None, "all") and not (isinstance(candidates, int) and candidates >= 1):
-        raise InputError(f"--candidates is a whole number from 1, or all, not {candidates!r}.")
     if batch_size is not None and batch_size < 1:
         raise InputError(f"--batch-size must be at least 1, not {batch_size}.")
+
+
+def _check_ranking(candidates: int | str | None, exclude_seen: bool, negatives: str) -> None:
+    if candidates not in (None, "all") and not (isinstance(candidates, int) and candidates >= 1):
+        raise InputError(f"--candidates is a whole number from 1, or all, not {candidates!r}.")
+    if exclude_seen and candidates is None:
+        raise InputError("--exclude-seen applies to ranking. Add --candidates all.")
+    if exclude_seen and negatives != "random":
+        raise InputError(f"--exclude-seen would leave out all {negatives} negatives. Drop one.")

@@ -51,7 +51,8 @@ class Replay:
     """The memory of all nodes on all levels, moving forward in time from states of zero.
 
     With `train_batch`, steps of that many predictions carry gradient. With `batched`, memory takes
-    that many events at once and a node keeps only its last; otherwise every event counts.
+    that many events at once and a node keeps only its last; otherwise every event counts. With
+    `sources_only`, only the first node of each prediction is a query.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Replay:
         history: bool = False,
         train_batch: int = 0,
         batched: int = 0,
+        sources_only: bool = False,
     ) -> None:
         self.tower, self.clock, self.features = tower, clock, features
         self._max_copies = max(MAX_COPIES, 4 * max(train_batch, batched) * augmentation.levels)
@@ -80,6 +82,7 @@ class Replay:
             max_copies=self._max_copies,
             gradient=train_batch > 0,
             history=clock.decay_scales if history else None,
+            sources_only=sources_only,
         )
         self.planner.grow(nodes)
         self.table = torch.zeros(self.planner.slots, tower.dim, device=tower.frequencies.device)

@@ -10,8 +10,10 @@ from metatgn.config import HARD_NEGATIVES, TOWER_OPTIONS, Config, flag
 from metatgn.errors import InputError
 from metatgn.memory import NeighborMode
 from metatgn.models.attention import NeighborAttention, TwoLayerAttention
+from metatgn.models.blend import Blend
 from metatgn.models.decoders import Decoder, PairSeen, TwoLayers
 from metatgn.models.embeddings import Embedding, NoEmbedding, ProjectedState, State
+from metatgn.models.identity import IdAttention
 from metatgn.models.walks import WalkVectors
 from metatgn.registry import Registry
 
@@ -54,11 +56,12 @@ class Backbone:
 
     def resolve(self, config: Config) -> Config:
         """The same configuration with nothing left to a default that a later release may change."""
+        defaults = Config(model=config.model)
         for name in sorted(self.unsupported):
             value = getattr(config, name)
             # A stored configuration has a resolved value even for an option that does not apply.
             fixed = {"cell": self.cell, **dict.fromkeys(_SWITCHES, False)}.get(name)
-            if value not in (getattr(Config, name), fixed):
+            if value not in (getattr(defaults, name), fixed):
                 raise InputError(f"{flag(name)} does not apply to --model {config.model}. Drop it.")
         augment = "augment" in self.supports and config.augment is not False
         history = "history" in self.supports and config.history is not False
@@ -100,6 +103,9 @@ MODELS: Registry[Backbone] = Registry(
     "model",
     "metatgn.models",
     {
+        "blend": Backbone(IdAttention, MEMORY_OPTIONS | ATTENTION_OPTIONS, "gru", "queries", Blend),
+        "ids": Backbone(IdAttention, ATTENTION_OPTIONS | {"updates"}, None, "queries", Blend),
+        "counts": Backbone(NoEmbedding, frozenset({"updates", "history"}), decoder=Blend),
         "tgn": Backbone(NeighborAttention, MEMORY_OPTIONS | ATTENTION_OPTIONS, "gru", "queries"),
         "dyrep": Backbone(State, MEMORY_OPTIONS | {"neighbors", "heads"}, "rnn", "updates"),
         "jodie": Backbone(ProjectedState, MEMORY_OPTIONS, "rnn"),

@@ -1,14 +1,18 @@
 """A whole link predictor: tower, embedding and decoder."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from metatgn import _core
 from metatgn.clock import Clock
 from metatgn.config import PLAIN, Augmentation, Config
 from metatgn.memory import CELLS, EventFeatures, Replay, Step, Tower
+from metatgn.memory.counting import Counter
 from metatgn.models.backbones import MODELS
+from metatgn.models.identity import IdAttention
 from metatgn.task import Task
 
 
@@ -19,6 +23,8 @@ class Model(nn.Module):
         super().__init__()
         self.backbone = backbone = MODELS[config.model]
         self.config = config = backbone.resolve(config)
+        # A blend's counts come first, so that they start alike with a network and without.
+        decoder = backbone.decoder(config) if config.blended else None
         self.tower = Tower(
             CELLS[config.cell] if config.cell else None,
             config.dim,
@@ -27,7 +33,7 @@ class Model(nn.Module):
             heads=config.heads if backbone.neighbor_mode == "updates" else 0,
         )
         self.embedding = backbone.embedding(config, task, self.tower)
-        self.decoder = backbone.decoder(config)
+        self.decoder = decoder or backbone.decoder(config)
         width = task.node_encoder.width if self.embedding.reads_states else 0
         self.node_projection = nn.Linear(width, config.dim, bias=False) if width else None
         self.register_buffer("node_features", torch.tensor(task.node_features), persistent=False)
@@ -58,17 +64,39 @@ class Model(nn.Module):
             neighbor_mode=neighbor_mode or "queries",
             history=self.decoder.reads_history,
             train_batch=max(config.batch_size, span) if self.training else 0,
-            batched=config.batch_size if config.updates == "batched" else 0,
+            batched=self._batched,
+            sources_only=config.blended,
         )
+
+    def counter(self, clock: Clock) -> Counter:
+        """Empty count features for this model."""
+        return Counter(partial(_core.Counts, clock.count_scales), clock, self._batched)
+
+    @property
+    def _batched(self) -> int:
+        return self.config.batch_size if self.config.updates == "batched" else 0
 
     def embed(self, step: Step) -> Tensor:
         """[predictions, nodes, dim]"""
         if self.node_projection is not None:
-            # The last row of features stands for every node that came after training.
-            nodes = step.plan.row_nodes.clamp(max=len(self.node_features) - 1)
-            projected = self.node_projection(self.node_features.index_select(0, nodes))
+            projected = self._projected_features(step.plan.row_nodes)
             step = replace(step, rows=step.rows + projected, constant_rows=0)
         return self.embedding(step).unflatten(0, step.plan.query_rows.shape)
+
+    def candidate_vectors(self, nodes: Tensor) -> Tensor:
+        """What a blend's network knows of these nodes as candidates. It is the same at any time."""
+        assert isinstance(self.embedding, IdAttention)
+        vectors = self.embedding.ids(nodes)
+        return (
+            vectors if self.node_projection is None else vectors + self._projected_features(nodes)
+        )
+
+    def _projected_features(self, nodes: Tensor) -> Tensor:
+        assert self.node_projection is not None
+        # The last row of features stands for -1, and for every node that came after training.
+        blank = len(self.node_features) - 1
+        rows = torch.where(nodes < 0, blank, nodes.clamp(max=blank))
+        return self.node_projection(nn.functional.embedding(rows, self.node_features))
 
     def forward(self, step: Step) -> Tensor:
         """For each prediction, the logits of links from its first node to each of the others."""

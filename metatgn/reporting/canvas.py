@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # Told apart with any kind of colour vision (Okabe and Ito).
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#6b7280"
+SKY, AMBER, PINK = "#56b4e9", "#e69f00", "#cc79a7"
 
 _STYLE: dict[Any, Any] = {
     # A user's "$" is a dollar sign, and the viewer's fonts draw the scripts that ours lack.

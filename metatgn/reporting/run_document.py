@@ -3,28 +3,36 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from metatgn.config import SplitName
-from metatgn.evaluation import Evaluation
+from metatgn.evaluation import Evaluation, Evaluator
 from metatgn.progress import Progress
-from metatgn.reporting.canvas import BLUE, GREEN, GREY, ORANGE, svg
+from metatgn.reporting.canvas import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, SKY, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
 from metatgn.reporting.units import UNITS
-from metatgn.runs import Run, evaluate
+from metatgn.runs import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SCORERS = {
     "model": ("Model", BLUE),
+    "counts": ("Counts alone", SKY),
     "edgebank": ("EdgeBank", ORANGE),
     "popularity": ("Popularity", GREEN),
+    "recent_popularity": ("Recent popularity", AMBER),
+    "item_knn": ("Item kNN", PINK),
 }
 _SPLITS = {"val": "validation", "test": "test"}
-_METRICS = ("ap", "auc", "accuracy")
+_KINDS = {
+    "test": "All events",
+    "repeat": "Those whose pair has occurred before",
+    "new": "Those with a new pair",
+    "inductive": "Those with a node that training never saw",
+}
 _MOST_WINDOWS, _FEWEST_EVENTS = 12, 100
 
 
@@ -36,13 +44,16 @@ def run_document(run: Run, progress: Progress) -> Document:
     elif not len(run.task.split.events("test")):
         warning = "This run has no test events."
     splits: list[SplitName] = ["val"] if warning else ["val", "test"]
-    evaluations = [evaluate(run, split=split, progress=progress) for split in splits]
+    evaluators = [Evaluator(run.model, run.task, split) for split in splits]
+    evaluations = [evaluator.evaluate(progress=progress) for evaluator in evaluators]
+    ranked = evaluators[-1].rank_sample(progress)
+    ranking = [_ranking(ranked)] if ranked else []
     caveat = "The figures are from the validation events, which also chose the best epoch."
     learning = [_learning(run)] if run.epochs else []
     return Document(
         f"{run.config.model} on {run.task.dataset.name}",
         [_verdict(evaluations[-1])],
-        [_metrics(evaluations[-1]), *learning, _over_time(evaluations), _setup(run)],
+        [_metrics(evaluations[-1]), *ranking, *learning, _over_time(evaluations), _setup(run)],
         [f"{warning} {caveat}"] if warning else [],
     )
 
@@ -53,29 +64,40 @@ def _verdict(evaluation: Evaluation) -> str:
     return (
         f"On {len(evaluation.events):,} {_SPLITS[evaluation.split]} events the model has an AP of "
         f"{unit.format(own)}%: {unit.format(abs(own - baselines[best]))} points "
-        f"{'below' if own < baselines[best] else 'above'} the better baseline, {_SCORERS[best][0]}."
+        f"{'below' if own < baselines[best] else 'above'} the best baseline, {_SCORERS[best][0]}."
     )
 
 
+def _tables(scorers: dict[str, Any]) -> list[Table]:
+    """One for each kind of event, unless that kind holds every event."""
+    own, tables = scorers["model"], []
+    units = {metric: UNITS[metric] for metric in own["test"]}
+    for kind, caption in _KINDS.items():
+        if own.get(kind) and (kind == "test" or own[kind] != own["test"]):
+            rows = [
+                [_SCORERS[name][0], *(unit.format(found[kind][m]) for m, unit in units.items())]
+                for name, found in scorers.items()
+            ]
+            tables.append(Table(caption, ["", *(unit.heading for unit in units.values())], rows))
+    return tables
+
+
+def _ranking(ranked: dict[str, Any]) -> Section:
+    text = (
+        "{events:,} evenly spaced events, each ranked among up to {candidates:,} false "
+        "destinations. A model is worth having if it beats the baselines here."
+    )
+    return Section("Ranking", [text.format(**ranked)], _tables(ranked["metrics"]))
+
+
 def _metrics(evaluation: Evaluation) -> Section:
-    scorers = {"model": {"test": evaluation.test, "inductive": evaluation.inductive}}
-    scorers |= evaluation.baselines
-    captions = {
-        "test": f"All {_SPLITS[evaluation.split]} events",
-        "inductive": "Those with a node that training never saw",
-    }
-    tables = []
-    for events, caption in captions.items():
-        rows = [
-            [_SCORERS[name][0], *(UNITS[metric].format(found[metric]) for metric in _METRICS)]
-            for name, both in scorers.items()
-            if (found := both[events])
-        ]
-        if rows:
-            tables.append(Table(caption, ["", *(UNITS[m].heading for m in _METRICS)], rows))
+    tables = _tables(
+        {"model": {kind: getattr(evaluation, kind) for kind in _KINDS}} | evaluation.baselines
+    )
     text = (
         "Each true event is scored against one random false destination. EdgeBank predicts the "
-        "pairs that have occurred before, and popularity the busiest destinations so far. "
+        "pairs that have occurred before, popularity the busiest destinations so far or of late, "
+        "and item kNN those of sources with a like past. "
         "Destinations never seen before make up {cold_positives:.1%} of the true events and "
         "{cold_negatives:.1%} of the false ones."
     )
@@ -91,6 +113,8 @@ def _learning(run: Run) -> Section:
         left.plot(column("epoch"), column("loss"), "o-", color=BLUE)
         right.plot(column("epoch"), 100 * column("val_ap"), "o-", color=BLUE, label="AP")
         right.plot(column("epoch"), 100 * column("val_auc"), "o-", color=GREEN, label="AUC")
+        if "val_mrr" in run.epochs[0]:
+            right.plot(column("epoch"), 100 * column("val_mrr"), "o-", color=ORANGE, label="MRR")
         for axes, title in (left, "training loss"), (right, "validation (%)"):
             axes.axvline(run.best_epoch, color=GREY, linestyle="--", label="best epoch")
             axes.set(title=title, xlabel="epoch")
@@ -101,7 +125,7 @@ def _learning(run: Run) -> Section:
         f"Epoch {run.best_epoch} of {len(run.epochs)} was the best on validation, and its weights "
         f"are the run's. Training took {column('train_seconds').sum():,.1f} s."
     )
-    plot = Plot("learning", "Training loss, and validation AP and AUC, by epoch", svg(draw, 3))
+    plot = Plot("learning", "Training loss, and validation metrics, by epoch", svg(draw, 3))
     return Section("Learning curves", [text], plot=plot)
 
 
@@ -117,7 +141,8 @@ def _over_time(evaluations: list[Evaluation]) -> Section:
 
         axes = figure.subplots()
         middles = times([e.events[(window.start + window.stop) // 2] for e, window in windows])
-        for name, (label, color) in _SCORERS.items():
+        for name in evaluations[0].scores:
+            label, color = _SCORERS[name]
             found = [e.scores[name][window].metrics() for e, window in windows]
             ap = [100 * metrics["ap"] if metrics else np.nan for metrics in found]
             axes.plot(middles, ap, "o-", color=color, label=label)

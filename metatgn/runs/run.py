@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
 from metatgn.errors import StorageError
-from metatgn.evaluation import Evaluation, evaluate_model
+from metatgn.evaluation import Evaluation, Evaluator
 from metatgn.evaluation.metrics import Metrics
 from metatgn.machine.devices import choose_device
 from metatgn.models import Model, build_model
@@ -47,7 +47,7 @@ class Run:
     model: Model
     epochs: list[dict[str, float]]
     """For each: `epoch`, `augmented`, `loss`, `val_ap`, `val_auc`, `val_accuracy`, `train_seconds`
-    and `val_seconds`, and `val_mrr` if that selects."""
+    and `val_seconds`, and `val_mrr` if that selects, as it does by default."""
     best_epoch: int
     results: dict[str, Any] | None
     """What `train` measured at its end. None while the run is unfinished."""
@@ -117,13 +117,16 @@ def evaluate(
     split: SplitName = "test",
     negatives: Negatives = "random",
     candidates: int | Literal["all"] | None = None,
+    exclude_seen: bool = False,
     batch_size: int | None = None,
     device: Device = "auto",
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score a run's validation or test events under its protocol, beside two baselines.
+    """Score a run's validation or test events under its protocol, beside baselines.
 
-    `candidates` adds MRR and Hits@10, ranking each event among that many false destinations.
+    `candidates` adds MRR, Hits@10 and NDCG@10, ranking each event among that many false
+    destinations. With `exclude_seen`, only new pairs are ranked, and only against new pairs.
     """
     run = Run.open(run, device)
-    return evaluate_model(run.model, run.task, split, negatives, candidates, batch_size, progress)
+    evaluator = Evaluator(run.model, run.task, split, negatives, batch_size)
+    return evaluator.evaluate(candidates, exclude_seen, progress)

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from metatgn.config import TOWER_OPTIONS, Config, flag, spread
 from metatgn.data import Dataset
@@ -12,6 +13,7 @@ from metatgn.data.ids import canonical
 from metatgn.data.repeats import NEW, pair_up, signatures
 from metatgn.errors import InputError
 from metatgn.models import MODELS
+from metatgn.models.identity import IdAttention
 from metatgn.runs.folder import StoredRun
 from metatgn.runs.run import Run
 from metatgn.task import Task
@@ -66,12 +68,26 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
         )
     fit = Fit(config, task)
     try:
-        fit.model.load_state_dict(earlier.model.state_dict())
+        fit.model.load_state_dict(_weights_by_id(earlier, fit))
     except RuntimeError as error:
         raise InputError(
             f"The weights of --init do not fit these --model-options. {error}"
         ) from None
     return fit
+
+
+def _weights_by_id(earlier: Run, fit: Fit) -> dict[str, Tensor]:
+    """The old weights. Each trained id vector goes to the node that has its id now."""
+    weights, embedding = earlier.model.state_dict(), earlier.model.embedding
+    if not isinstance(embedding, IdAttention):
+        return weights
+    old_rows = np.flatnonzero(embedding.ids.squares.cpu().numpy() > 0)
+    new_rows = fit.task.dataset.nodes.find(earlier.task.dataset.nodes, old_rows)
+    for name in "embedding.ids.vectors", "embedding.ids.squares":
+        table = fit.model.state_dict()[name].to("cpu", copy=True)
+        table[new_rows[new_rows >= 0]] = weights[name].cpu()[old_rows[new_rows >= 0]]
+        weights[name] = table
+    return weights
 
 
 def from_checkpoint(stored: StoredRun, dataset: str | None, options: dict[str, Any]) -> Fit:

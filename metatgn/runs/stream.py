@@ -217,7 +217,7 @@ class Stream:
         scores = np.empty(len(rows))
         for block in _in_time_order(rows):
             src, dst, time = rows.src[block], rows.dst[block], rows.time[block]
-            scores[block] = self.timeline.scores(src, dst[:, None], time)[:, 0]
+            scores[block] = self.timeline.scores(src, dst[:, None], time)["model"][:, 0]
         return scores
 
     def _label_scores(self, rows: Rows) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 from metatgn.config import Config, chosen_options
 from metatgn.data import Dataset
 from metatgn.errors import InputError, StorageError, TrainingError, WriteError
-from metatgn.evaluation import evaluate_model
+from metatgn.evaluation import Evaluator
 from metatgn.machine.devices import torch_threads
 from metatgn.progress import Progress, silent
 from metatgn.runs import starts
@@ -193,7 +193,9 @@ def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
     fit.finish()
     results = {}
     if len(fit.task.split.events("test")):
-        results = evaluate_model(fit.model, fit.task, progress=progress).to_json()
+        evaluator = Evaluator(fit.model, fit.task)
+        results = evaluator.evaluate(progress=progress).to_json()
+        results["ranked"] = evaluator.rank_sample(progress)
     try:
         with folder.commit() as stored:
             stored.put_results(results)

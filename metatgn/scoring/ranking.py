@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from metatgn.scoring.blending import tiles
 from metatgn.scoring.timeline import Timeline, probabilities
 from metatgn.task.negatives import pair_keys
 
@@ -29,16 +29,10 @@ class Ranked:
 class Ranking:
     """All pairs share one time, so each node is embedded once and a pair costs only the decoder."""
 
-    @torch.no_grad()
     def __init__(
         self, timeline: Timeline, sources: np.ndarray, candidates: np.ndarray, time: float
     ) -> None:
-        nodes = np.concatenate([sources, candidates])
-        embeddings = timeline.embeddings(nodes, np.full(len(nodes), time))
-        self._decoder, self._nodes = timeline.model.decoder, (sources, candidates)
-        self._timeline, self._time = timeline, time
-        self._sources = self._decoder.source(embeddings[: len(sources)])
-        self._candidates = self._decoder.candidate(embeddings[len(sources) :])
+        self._nodes, self._timeline, self._time = (sources, candidates), timeline, time
 
     def best(self, top: int, excluded: np.ndarray) -> list[Callable[[], Ranked]]:
         """For each block of sources, a function that ranks it.
@@ -66,17 +60,24 @@ class Ranking:
 
     @torch.no_grad()
     def _logits(self, first: int, end: int) -> Tensor:
-        sources, candidates = self._nodes
-        logits = self._sources.new_empty(end - first, len(candidates))
-        height = max(_PAIRS_IN_CACHE // max(len(candidates), 1), 1)
-        tiles = product(range(first, end, height), range(0, len(candidates), _PAIRS_IN_CACHE))
-        for row, column in tiles:
-            rows = slice(row, min(row + height, end))
-            columns = slice(column, column + _PAIRS_IN_CACHE)
-            nodes = np.column_stack(
-                [sources[rows], np.tile(candidates[columns], (rows.stop - row, 1))]
-            )
-            history = self._timeline.history_features(nodes, np.full(len(nodes), self._time))
-            halves = self._sources[rows, None], self._candidates[columns]
-            logits[row - first : rows.stop - first, columns] = self._decoder.join(*halves, history)
+        timeline, sources, candidates = self._timeline, self._nodes[0][first:end], self._nodes[1]
+        time = np.full(len(sources), self._time)
+        if timeline.model.config.blended:
+            return timeline.logits(sources, candidates[None], time)["model"]
+        of_sources, of_candidates = self._halves
+        logits = of_sources.new_empty(len(sources), len(candidates))
+        for rows, columns in tiles(logits.shape, _PAIRS_IN_CACHE):
+            repeated = np.tile(candidates[columns], (len(sources[rows]), 1))
+            nodes = np.column_stack([sources[rows], repeated])
+            history = timeline.history_features(nodes, time[rows])
+            halves = of_sources[first:end][rows, None], of_candidates[columns]
+            logits[rows, columns] = timeline.model.decoder.join(*halves, history)
         return logits
+
+    @cached_property
+    def _halves(self) -> tuple[Tensor, Tensor]:
+        """Each source and each candidate, through its own half of the decoder."""
+        nodes, decoder = np.concatenate(self._nodes), self._timeline.model.decoder
+        embeddings = self._timeline.embeddings(nodes, np.full(len(nodes), self._time))
+        sources, candidates = embeddings.split([len(side) for side in self._nodes])
+        return decoder.source(sources), decoder.candidate(candidates)

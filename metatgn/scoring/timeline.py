@@ -13,7 +13,9 @@ from torch import Tensor
 from metatgn.errors import TrainingError
 from metatgn.feed import Feed, as_slice
 from metatgn.memory import EventFeatures, Replay, Step
+from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
+from metatgn.scoring.blending import Blender
 from metatgn.task import Task
 from metatgn.task.negatives import NONE
 
@@ -32,7 +34,7 @@ def probabilities(logits: Tensor) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Memory just before the newest time. The events at that time stay pending, or a query at
+    """Memory just before some time. The events at that time stay pending, or a query at
     that very time would see them."""
 
     states: Tensor
@@ -57,10 +59,11 @@ class Timeline:
         task: Task,
         *,
         end: int | None = None,
+        only: np.ndarray | None = None,
         excluded_from_memory: np.ndarray | None = None,
         batch_size: int | None = None,
     ) -> None:
-        """Take the task's events before the position `end`.
+        """Take the task's events before the position `end`, or `only` those at some positions.
 
         Those `excluded_from_memory` update no state, but still count as neighbours and history. So
         do the training events of the nodes that the published protocol hides.
@@ -82,9 +85,13 @@ class Timeline:
             "event": np.arange(self.size, dtype=np.int32),
             "remembered": remembered,
         }
+        if only is not None:
+            self._columns = {name: self[name][as_slice(only)] for name in self._columns}
+            self.size = len(only)
         self.has_self_loops = bool((self["src"] == self["dst"]).any())
         self._first: dict[str, np.ndarray] = {}
         self._replay: Replay | None = None
+        self._blender: Blender | None = None
         self._events_fed = 0
 
     def __getitem__(self, column: str) -> np.ndarray:
@@ -120,7 +127,7 @@ class Timeline:
         if time.dtype.kind == "f" and self.clock.integer:
             self.clock = replace(self.clock, integer=False)
             self._columns["time"] = self._columns["time"].astype(np.float64)
-            self._replay = self.snapshot = None
+            self._replay = self._blender = self.snapshot = None
         order = np.argsort(time, kind="stable")
         first, late = self.size, time[order[0]] < self["time"][-1]
         self.features.append(features)
@@ -143,24 +150,55 @@ class Timeline:
             self._events_fed += len(order)
             self._replay.feed(self._feed(slice(first, None)))
 
-    def scores(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """Probabilities [n, k] of links from `src` [n] to `candidates` [n, k] at sorted times."""
-        count, width = candidates.shape
+    def scores(
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """`logits` as probabilities."""
+        return {name: probabilities(z) for name, z in self.logits(src, candidates, time).items()}
+
+    def logits(
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+    ) -> dict[str, Tensor]:
+        """[n, k] for links from `src` [n] to `candidates` [n or 1, k] at sorted times.
+
+        They are the "model"'s, and for a blend with a network also those of its "counts" alone.
+        """
+        if not self.model.config.blended:
+            return {"model": self._replayed_logits(src, candidates, time)}
+        events = CountedEvents(self["src"], self["dst"], self["time"])
+        return self._blend().logits(events, src, self.query_embeddings(src, time), candidates, time)
+
+    def _replayed_logits(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> Tensor:
+        """Each candidate is embedded at its query's time."""
+        count, width = len(src), candidates.shape[1]
         # A long list of candidates becomes several predictions at the same time.
         pieces = math.ceil(width / QUERIES_PER_STEP)
         padded = np.full((count, math.ceil(width / pieces) * pieces), NONE, np.int32)
         padded[:, :width] = candidates
         nodes = np.column_stack([src.repeat(pieces), padded.reshape(count * pieces, -1)])
         logits = self._predict(self.model, nodes, time.repeat(pieces))
-        return probabilities(logits).reshape(count, -1)[:, :width]
+        return logits.reshape(count, -1)[:, :width]
 
     def embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
-        """[n, dim] for `nodes` [n] at sorted times."""
+        """[n, dim] for `nodes` [n] at sorted times, as users get them."""
+        embeddings = self.query_embeddings(nodes, time)
+        return (
+            self._blend().node_vectors(nodes, embeddings)
+            if self.model.config.blended
+            else embeddings
+        )
+
+    def query_embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
+        """The same as the decoder gets them."""
         return self._predict(self.model.embed, nodes[:, None], time)[:, 0]
 
     def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """For each row of `nodes`, those of its first node with each of the others."""
         return self._replay_for(nodes, time).history_features(nodes, time)
+
+    def _blend(self) -> Blender:
+        self._blender = self._blender or Blender(self.model, self.clock)
+        return self._blender
 
     @torch.no_grad()
     def _predict(
@@ -180,8 +218,9 @@ class Timeline:
         replay.grow(int(nodes.max()) + 1)
         return replay
 
-    def take_snapshot(self) -> Snapshot:
-        last = self["time"][-1:]
+    def take_snapshot(self, position: int = -1) -> Snapshot:
+        """Keep the memory from just before the event at this position, by default the newest."""
+        last = self["time"][[position]]
         replay = self._replay_before(self.clock.ticks(last)[0])
         for _ in replay.steps(np.empty((1, 0)), last, 1):
             pass
@@ -225,7 +264,7 @@ class Timeline:
         """Put late events in their places, and forget the memory that went past them."""
         order = np.argsort(self["time"], kind="stable")
         self._columns = {name: self[name][order] for name in self._columns}
-        self._first, self._replay = {}, None
+        self._first, self._replay, self._blender = {}, None, None
         if self.snapshot and earliest < int(self.snapshot.horizon):
             self.snapshot = None
 

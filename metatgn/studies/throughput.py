@@ -67,7 +67,10 @@ def bench(
     """
     if refeed_events < 8:
         raise InputError(f"--refeed-events must be at least 8, not {refeed_events}.")
-    config = Config.of(history=options.pop("history", False), **options)
+    model, history = options.pop("model", "tgn"), options.pop("history", False)
+    config = Config.of(model=model, history=history, **options)
+    if config.blended:
+        raise InputError(f"bench times the paper's backbones, and {config.model} is not one.")
     task = Task.make(dataset_or_default(dataset), config)
     check_memory(config, task)
     with torch_threads(config.threads):

@@ -178,7 +178,7 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
     import torch
 
     from metatgn.augmentation import augmented_feed
-    from metatgn.evaluation import evaluate_model
+    from metatgn.evaluation import Evaluator
     from metatgn.machine.devices import torch_threads
     from metatgn.task import Task
     from metatgn.training.fitting import Fit
@@ -188,7 +188,7 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
         fit = Fit(config, task)
         log = list(fit.epochs(progress))
         fit.finish()
-        tested, useful = evaluate_model(fit.model, task), log[: fit.best_epoch]
+        tested, useful = Evaluator(fit.model, task).evaluate(), log[: fit.best_epoch]
         fed = augmented_feed(task.feed(task.training), fit.config.augmentation, config.seed, 1)
         metrics = tested.test | _prefixed("inductive", tested.inductive)
         metrics |= {

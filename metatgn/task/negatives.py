@@ -51,6 +51,15 @@ class _Exclusions:
         keys = pair_keys(group, item)
         return np.searchsorted(self._keys, keys) < np.searchsorted(self._keys, keys, "right")
 
+    def items(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each excluded item of these distinct groups, after the position of its group."""
+        counts = self.count(groups)
+        position = np.repeat(np.arange(len(groups)), counts)
+        within = np.arange(len(position)) - (np.cumsum(counts) - counts)[position]
+        return position, self._keys[
+            np.searchsorted(self._groups, groups)[position] + within
+        ] & 0xFFFFFFFF
+
     def nth_free(self, group: np.ndarray, n: np.ndarray) -> np.ndarray:
         passed = np.searchsorted(self._shifted, pair_keys(group, n), "right")
         return n + passed - np.searchsorted(self._groups, group)
@@ -73,6 +82,12 @@ class Destinations:
     def avoids(self, rows: np.ndarray, dst: np.ndarray) -> np.ndarray:
         """Whether `draw` would never give each of these rows that destination of the pool."""
         return self._excluded.excludes(self._group[rows], np.searchsorted(self.pool, dst))
+
+    def baskets(self, rows: slice) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        """A basket is the events of one source at one time. For the baskets of these rows: the
+        first row of each, each row's basket, and an index of the avoided [basket, pool]."""
+        groups, first, basket = np.unique(self._group[rows], return_index=True, return_inverse=True)
+        return first, basket, self._excluded.items(groups)
 
     def draw(self, count: int, *salts: int, rows: slice = slice(None)) -> np.ndarray:
         """[events, count] distinct destinations, padded with `NONE` where the pool runs out."""

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from operator import itemgetter
 
 from torch import Tensor
@@ -15,10 +14,11 @@ from metatgn.machine.devices import choose_device
 from metatgn.models import MODELS, build_model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
+from metatgn.training.blending import BlendTrainer
 from metatgn.training.budget import check_memory
 from metatgn.training.trainer import Trainer
 
-RANKED_EVENTS, RANKED_AMONG = 2000, 200
+RANKED_EVENTS, RANKED_AMONG = 4000, 200
 """To select by MRR, at most so many validation events are each ranked among so many false ones."""
 
 
@@ -36,6 +36,15 @@ def is_augmented(config: Config, log: Sequence[dict[str, float]], waited: int) -
     return bool(log[-1]["augmented"]) != switches
 
 
+def gains(values: Sequence[float], min_gain: float) -> list[bool]:
+    """For each epoch, whether it beat the last one that gained by more than that share."""
+    gained, bar = [], -math.inf
+    for value in values:
+        gained.append(value > bar)
+        bar = value * (1 + min_gain) if gained[-1] else bar
+    return gained
+
+
 class Fit:
     """A model in training. Iterate `epochs()`, then `finish()` puts the best weights back."""
 
@@ -49,7 +58,9 @@ class Fit:
         self.best_weights = self.model.state_dict()
         self._validation = EvaluationPass.of(task, config.protocol, "val")
         self._metric = f"val_{config.select}"
-        self._trainer = Trainer(self.model, task) if [*self.model.parameters()] else None
+        self._trainer: Trainer | BlendTrainer | None = None
+        if [*self.model.parameters()]:
+            self._trainer = (BlendTrainer if config.blended else Trainer)(self.model, task)
 
     @property
     def best_epoch(self) -> int:
@@ -63,9 +74,18 @@ class Fit:
     @property
     def done(self) -> bool:
         """Whether epochs or patience have run out, or there is nothing to learn."""
-        epochs, config = len(self.log), self.config
-        spent = epochs >= config.epochs or epochs - self.best_epoch >= config.patience
+        most = 1 if self.config.model == "counts" else self.config.epochs
+        spent = len(self.log) >= most or self._waited >= self.config.patience
         return spent or self._trainer is None
+
+    @property
+    def _gains(self) -> list[bool]:
+        return gains([entry[self._metric] for entry in self.log], self.config.min_gain)
+
+    @property
+    def _waited(self) -> int:
+        """Epochs since the last gain."""
+        return self._gains[::-1].index(True) if self.log else 0
 
     def epochs(self, progress: Progress = silent) -> Iterator[dict[str, float]]:
         """Train until patience or epochs run out. Yields each epoch's entry in the log."""
@@ -74,11 +94,12 @@ class Fit:
             epoch, started = len(self.log) + 1, time.perf_counter()
             if epoch == 1:
                 self.model.embedding.pretrain(self.task, config.seed)
-            augmented = is_augmented(config, self.log, len(self.log) - self.best_epoch)
+            augmented = is_augmented(config, self.log, self._waited)
+            self._trainer.set_rate(config.lr_decay ** self._gains.count(False))
             loss = self._trainer.epoch(epoch, progress, None if augmented else PLAIN)
             entry = {"epoch": epoch, "augmented": augmented, "loss": loss}
             trained = time.perf_counter()
-            with self._trainer.optimizer.averaged() if config.average else nullcontext():
+            with self._trainer.finished_weights():
                 entry |= self._validate(progress)
                 entry["train_seconds"] = trained - started
                 entry["val_seconds"] = time.perf_counter() - trained
@@ -94,7 +115,7 @@ class Fit:
     def checkpoint(self) -> dict[str, Tensor]:
         """The latest weights and Adam's state. Random streams follow from the epoch's number."""
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
-        return tensors | (self._trainer.optimizer.state() if self._trainer else {})
+        return tensors | (self._trainer.state() if self._trainer else {})
 
     def restore(self, checkpoint: dict[str, Tensor]) -> None:
         for name, tensor in self.checkpoint().items():
@@ -103,10 +124,10 @@ class Fit:
     def _validate(self, progress: Progress) -> dict[str, float]:
         validation = self._validation
         scorer = validation.scorer(self.model)
-        found = validation.score(scorer, progress).metrics(self.config.protocol)
+        found = validation.score(scorer, progress)["model"].metrics(self.config.protocol)
         assert found is not None
         if self.config.select == "mrr":
             every = math.ceil(len(validation.events) / RANKED_EVENTS)
             ranks = validation.rank(scorer, RANKED_AMONG, progress, every)
-            found["mrr"] = metrics.ranking(ranks.rank)["mrr"]
+            found["mrr"] = metrics.ranking(ranks.rank["model"])["mrr"]
         return {f"val_{name}": value for name, value in found.items()}

@@ -15,11 +15,11 @@ class Adam:
     Frozen weights, which need no gradient, are left out of `weights` and never change.
     """
 
-    def __init__(self, weights: Iterable[Tensor], lr: float, eps: float) -> None:
+    def __init__(self, weights: Iterable[Tensor], lr: float, eps: float, decay: float = 0) -> None:
         # State is stored under a weight's place among all weights, so freezing one moves no other.
         trainable = {place: weight for place, weight in enumerate(weights) if weight.requires_grad}
         self._places, self.weights = [*trainable], [*trainable.values()]
-        self._lr, self._eps = lr, eps
+        self.lr, self._eps, self._decay = lr, eps, decay
         self._steps = self.weights[0].new_zeros(len(self.weights))
         self._step_of_each = list(self._steps.unbind())
         self._means = [torch.zeros_like(weight) for weight in self.weights]
@@ -36,10 +36,11 @@ class Adam:
             [],
             self._step_of_each,
             fused=True,
-            lr=self._lr,
+            lr=self.lr,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0,
+            weight_decay=self._decay,
+            decoupled_weight_decay=True,
             eps=self._eps,
             amsgrad=False,
             maximize=False,

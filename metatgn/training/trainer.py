@@ -1,22 +1,24 @@
 """The training loop: one epoch of augmentation, planning, forward, backward and Adam."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from metatgn.augmentation import augmented_feed
-from metatgn.config import Augmentation
+from metatgn.config import Augmentation, Config
 from metatgn.errors import InputError, TrainingError
+from metatgn.feed import Feed
 from metatgn.memory import EventFeatures, Plan, Replay, Step
 from metatgn.memory.capture import captured
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
-from metatgn.training.objective import OBJECTIVES, Terms
+from metatgn.training.objective import OBJECTIVES, Objective, Terms
 from metatgn.training.optimizer import Adam
 from metatgn.training.seeding import seeded
 
@@ -25,6 +27,14 @@ AVERAGED_EPOCHS = 2
 _STEPS_BETWEEN_AVERAGES = 4
 _STEPS_LOGGED_AT_ONCE = 64
 """To compute the logged loss for each step alone would take 1% of the step."""
+
+
+def finite(loss: float, epoch: int, config: Config) -> float:
+    if not math.isfinite(loss):
+        raise TrainingError(
+            f"The loss became NaN or infinite in epoch {epoch}. Lower --lr (it is {config.lr})."
+        )
+    return loss
 
 
 class Trainer:
@@ -36,14 +46,20 @@ class Trainer:
     None means on a GPU only. Set it on the class for all trainers, or on one of them.
     """
 
-    def __init__(self, model: Model, task: Task) -> None:
+    def __init__(self, model: Model, task: Task, events: np.ndarray | None = None) -> None:
+        """It trains on the `events` at those positions, by default on all of the task's."""
+        if model.config.blended and events is None:
+            raise InputError(f"The model {model.config.model} trains in stages. Use Fit.")
         self.model, self.task, self.config = model, task, model.config
-        self.clean = task.feed(task.training)
-        self.objective = OBJECTIVES[self.config.objective](self.config, task)
+        self.clean = task.feed(task.training if events is None else events)
         # Gradients are sums over a batch, so epsilon is scaled by its size too.
-        self.optimizer = Adam(model.parameters(), self.config.lr, 1e-8 * self.config.batch_size)
+        self.optimizer = Adam(self._weights(), self.config.lr, 1e-8 * self.config.batch_size)
         self._features = EventFeatures(task.features)
         self._term_names: list[str] = []
+
+    @cached_property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.config.objective](self.config, self.task)
 
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
@@ -70,31 +86,28 @@ class Trainer:
                     self.optimizer.average(min((done - averaged) / window, 1))
                     averaged = done
                 progress(f"Epoch {number}", done, total)
-        loss = torch.stack(logged_losses).double().sum().item() / total
-        if not math.isfinite(loss):
-            raise TrainingError(
-                f"The loss became NaN or infinite in epoch {number}. "
-                f"Lower --lr (it is {config.lr})."
-            )
-        return loss
+        return finite(torch.stack(logged_losses).double().sum().item() / total, number, config)
+
+    def set_rate(self, share: float) -> None:
+        """From now on, learn at that share of the first rate."""
+        self.optimizer.lr = share * self.config.lr
+
+    def finished_weights(self) -> AbstractContextManager[None]:
+        """Within the block, the model is as it is validated and stored."""
+        return self.optimizer.averaged() if self.config.average else nullcontext()
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint needs beside the model. Copying into it restores the trainer."""
+        return self.optimizer.state()
 
     def nodes_and_terms(self, events: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """The objective's examples as `Replay.plans` takes them: the nodes, and the terms."""
-        data, examples = self.task.dataset, self.objective.examples(events, epoch)
-        if not np.array_equal(examples.candidates[:, 0], data.dst[events]):
-            raise InputError("An objective's first candidate must be each event's destination.")
-        if examples.candidates.min() < -1 or examples.candidates.max() >= len(data.nodes):
-            raise InputError("An objective's candidates must be node numbers, or -1 for none.")
+        data, examples = self.task.dataset, self.objective.checked_examples(events, epoch)
         self._term_names = list(examples.terms)
         terms = np.empty(
             (len(events), len(examples.terms), examples.candidates.shape[1]), np.float32
         )
-        for position, (name, term) in enumerate(examples.terms.items()):
-            if term.shape != examples.candidates.shape:
-                raise InputError(
-                    f"The objective's term {name!r} has the shape {term.shape}, not that of its "
-                    f"candidates, {examples.candidates.shape}."
-                )
+        for position, term in enumerate(examples.terms.values()):
             terms[:, position] = term
         return np.column_stack([data.src[events], examples.candidates]), terms
 
@@ -102,6 +115,9 @@ class Trainer:
         """Of the objective's loss, for each of the optimiser's weights."""
         loss = self.objective.loss(logits, self._named(terms))
         return torch.autograd.grad(loss, self.optimizer.weights, materialize_grads=True)
+
+    def _weights(self) -> Iterable[Tensor]:
+        return self.model.parameters()
 
     @contextmanager
     def _learner(self, replay: Replay) -> Iterator[Callable[[Plan], Tensor]]:
@@ -152,12 +168,14 @@ class Trainer:
         terms = terms.to(logits.device, non_blocking=True)
         return self.objective.logged_loss(logits, self._named(terms))
 
+    def _feed(self, replay: Replay, clean: Feed, copies: Feed) -> None:
+        replay.feed(copies, "memory", "neighbors")
+        replay.feed(clean, "history")
+
     def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
         for block in self.clean.blocks():
             clean = self.clean[block]
-            copies = augmented_feed(clean, augmentation, self.config.seed, number)
-            replay.feed(copies, "memory", "neighbors")
-            replay.feed(clean, "history")
+            self._feed(replay, clean, augmented_feed(clean, augmentation, self.config.seed, number))
             nodes, terms = self.nodes_and_terms(clean.event, number)
             time = self.task.dataset.time[clean.event]
             yield from replay.plans(nodes, time, self.config.batch_size, terms)

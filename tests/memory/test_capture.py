@@ -73,7 +73,7 @@ def trainer(
     data = type(data).from_arrays(data.src, data.dst, data.time, data.features, None, nodes)
     supported = MODELS[options.get("model", "tgn")].supports
     attention = {"neighbors": 3, "dropout": 0} if "dropout" in supported else {}
-    config = Config(**{"dim": 6, "batch_size": 16} | attention | options)
+    config = Config(**{"model": "tgn", "dim": 6, "batch_size": 16} | attention | options)
     task = Task.make(data, config)
     result = Trainer(build_model(config, task).to(device), task)
     result.capture = captured
@@ -136,7 +136,7 @@ def test_captured_training_equals_direct_training_on_the_cpu(device):
         {"cell": "rnn", "levels": 3},
         {"history": False},
         {"negatives_per_event": 4},
-        {"objective": register("softmax"), "negatives_per_event": 2},
+        {"objective": "softmax", "negatives_per_event": 2},
         {"model": register("recent-mean")},
         {"model": "jodie"},
         {"model": "tgat", "node_features": 2},

@@ -53,11 +53,14 @@ def test_a_run_is_shown_beside_the_baselines_on_one_inert_page(cli, dataset, tmp
     out = tmp_path / "run.html"
     assert cli.json("report", run.path, "--out", out) == {"path": str(out)}
     page = Page(out.read_text("utf-8"))
-    assert page.tags <= TAGS and f"tgn on {printable(HOSTILE)}" in page.pieces
+    assert page.tags <= TAGS and f"blend on {printable(HOSTILE)}" in page.pieces
     baselines = {name: both["test"] for name, both in run.results["baselines"].items()}
     expected = {"Model": run.test, "EdgeBank": baselines["edgebank"]}
+    expected |= {"Counts alone": baselines["counts"], "Item kNN": baselines["item_knn"]}
     for name, metrics in (expected | {"Popularity": baselines["popularity"]}).items():
         assert f"{name} {100 * metrics['ap']:.2f} {100 * metrics['auc']:.2f}" in page.text
+    ranked = run.results["ranked"]["metrics"]["item_knn"]["test"]
+    assert f"Item kNN {ranked['mrr']:.4f}" in page.text
     learning, over_time = page.plots
     assert "training loss" in learning and "test events begin" in over_time
 
@@ -67,7 +70,7 @@ def test_a_run_with_no_test_events_shows_validation_on_its_own_dates(tmp_path):
     table["time"] = pd.to_datetime(table.time, unit="h", origin="2031-01-01", utc=True)
     run = metatgn.train(metatgn.prepare(table, name="dated"), test_from="none", **SMALL)
     page = Page.of(run, tmp_path)
-    assert "no test events" in page.text and "All validation events" in page.text
+    assert "no test events" in page.text and "90 validation events" in page.text
     assert "2031" in page.plots[1]
 
 

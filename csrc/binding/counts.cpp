@@ -1,0 +1,75 @@
+// The two kinds of counting as Python classes. They take and give NumPy arrays.
+#include "counts/counts.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "binding/arrays.h"
+#include "counts/baselines.h"
+#include "require.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace metatgn {
+namespace {
+
+// Checks the nodes, and makes room for them.
+template <class Counting>
+void admit(Counting& counting, const Array<int32_t>& nodes, int32_t lowest) {
+  if (nodes.size() == 0) return;
+  const auto [least, most] = std::ranges::minmax(view(nodes));
+  require(least >= lowest && most < (1 << 30), "a node is out of range");
+  if (most >= static_cast<int64_t>(counting.nodes())) counting.resize(most + 1);
+}
+
+// Query i is answered once the first `before[i]` of the given events have been added. One row of
+// candidates serves all queries.
+template <class Counting>
+py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<int32_t>& dst,
+                   const Array<double>& stamps, const Array<int64_t>& before,
+                   const Array<int32_t>& sources, const Array<int32_t>& candidates,
+                   const Array<double>& query_stamps) {
+  const py::ssize_t queries = sources.size();
+  require(dst.size() == src.size() && stamps.size() == src.size(), "events differ in length");
+  require(before.size() == queries && query_stamps.size() == queries, "queries differ in length");
+  require(candidates.ndim() == 2 && (candidates.shape(0) == 1 || candidates.shape(0) == queries),
+          "candidates must have one row, or one for each query");
+  require(std::ranges::is_sorted(view(before)), "queries are not in time order");
+  require(queries == 0 || (view(before).front() >= 0 && view(before).back() <= src.size()),
+          "a query follows more events than were given");
+  for (const auto* nodes : {&src, &dst, &sources}) admit(counting, *nodes, 0);
+  admit(counting, candidates, -1);
+
+  const py::ssize_t width = candidates.shape(1), stride = candidates.shape(0) > 1 ? width : 0;
+  Array<float> of_sources({queries, py::ssize_t{Counting::kOfSource}});
+  Array<float> of_candidates({queries, width, py::ssize_t{Counting::kOfCandidate}});
+  int64_t added = 0;
+  for (py::ssize_t i = 0; i < queries; ++i) {
+    for (; added < before.data()[i]; ++added)
+      counting.add(src.data()[added], dst.data()[added], stamps.data()[added]);
+    counting.describe(sources.data()[i], view(candidates).subspan(i * stride, width),
+                      query_stamps.data()[i], of_sources.mutable_data() + i * Counting::kOfSource,
+                      of_candidates.mutable_data() + i * width * Counting::kOfCandidate);
+  }
+  return py::make_tuple(of_sources, of_candidates);
+}
+
+template <class Counting>
+py::class_<Counting> bind(py::module_& module, const char* name) {
+  py::class_<Counting> bound(module, name);
+  bound.attr("OF_SOURCE") = Counting::kOfSource;
+  bound.attr("OF_CANDIDATE") = Counting::kOfCandidate;
+  return bound.def("describe", &describe<Counting>, "src"_a, "dst"_a, "stamps"_a, "before"_a,
+                   "sources"_a, "candidates"_a, "query_stamps"_a);
+}
+
+}  // namespace
+
+void bind_counts(py::module_& module) {
+  bind<Counts>(module, "Counts").def(py::init<std::array<double, 4>>(), "scales"_a);
+  bind<Baselines>(module, "Baselines").def(py::init());
+}
+
+}  // namespace metatgn

@@ -1,0 +1,46 @@
+// What the baselines count: item kNN's paths, a source's own past, and destinations' popularity.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "counts/four.h"
+#include "counts/graph.h"
+
+namespace metatgn {
+
+class Baselines {
+ public:
+  // For a candidate: the paths to it under a short memory of the source's past and under a long
+  // one, and the pair's events: decayed over 300 of the source's, and all. Then its own events
+  // among the last 500, 2,000 and 10,000 of the stream, and among all.
+  static constexpr int kOfSource = 0, kOfCandidate = 8;
+
+  size_t nodes() const { return past_.size(); }
+  void resize(size_t nodes);
+  void add(int32_t u, int32_t v, double stamp);
+  void describe(int32_t u, std::span<const int32_t> candidates, double stamp, float* of_source,
+                float* of_candidates);
+
+ private:
+  struct Repeats {
+    float decayed = 0, count = 0;
+    uint32_t sent = 0;  // the source's events, as of the pair's last
+
+    float decayed_at(uint32_t sent_now) const;
+  };
+
+  void spread(int32_t u);
+
+  Graph graph_;
+  std::vector<Repeats> repeats_;  // by pair
+  std::vector<uint32_t> sent_;
+  std::vector<std::vector<int32_t>> past_;  // each source's latest destinations
+  std::deque<int32_t> latest_;              // the stream's, newest first
+  std::vector<Four> popularity_;
+  Sparse<Four> own_, peers_;
+};
+
+}  // namespace metatgn

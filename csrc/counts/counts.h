@@ -1,0 +1,54 @@
+// Count features: what the events so far say about a source and each candidate, with no weights.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "counts/graph.h"
+#include "counts/paths.h"
+#include "counts/tally.h"
+
+namespace metatgn {
+
+class Counts {
+ public:
+  // Of the source: its three tallies, one of its distinct times, and the whole stream's pace.
+  static constexpr int kOfSource = 4 * Tally::kFeatures + 4;
+  // Of a candidate: its three tallies, one for each direction of the pair, places, and paths.
+  static constexpr int kOfCandidate = 5 * Tally::kFeatures + 4 + Paths::kFeatures;
+
+  // Counts decay by e over each of `scales`, which are in the unit of stamps.
+  explicit Counts(const std::array<double, 4>& scales);
+
+  size_t nodes() const { return nodes_.size(); }
+  void resize(size_t nodes);
+  void add(int32_t u, int32_t v, double stamp);
+
+  // A candidate of -1 gets zeros, as one with no events does.
+  void describe(int32_t u, std::span<const int32_t> candidates, double stamp, float* of_source,
+                float* of_candidates);
+
+ private:
+  struct Node {
+    Tally sent, received, met;  // the last counts first meetings
+  };
+  // One direction of a pair. With its source's counts at its last event, it knows its place.
+  struct Direction {
+    Tally tally;
+    uint32_t sent = 0, times = 0;
+  };
+  using Pair = std::array<Direction, 2>;  // from the lower node, and from the higher
+
+  Four rates_;
+  Tally all_;
+  std::vector<Node> nodes_;
+  std::vector<Tally> times_;  // of the distinct times at which each node sent
+  std::deque<Pair> pairs_;
+  Graph graph_;
+  Paths paths_;
+};
+
+}  // namespace metatgn

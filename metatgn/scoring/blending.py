@@ -1,0 +1,94 @@
+"""A blend's logits. A candidate is a stored vector and its counts, so it needs no replay."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from metatgn.clock import Clock
+from metatgn.memory.counting import CountedEvents
+from metatgn.models import Model
+from metatgn.models.blend import Blend
+from metatgn.models.identity import IdAttention
+
+PAIRS_IN_CACHE = 8192
+_PRESENT_WEIGHT = 0.3
+
+
+def tiles(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, slice]]:
+    """Cuts a table, row by row, into pieces of at most that many cells."""
+    height, width = shape
+    rows = max(cells // max(width, 1), 1)
+    for row, column in product(range(0, height, rows), range(0, width, cells)):
+        yield slice(row, row + rows), slice(column, column + cells)
+
+
+class Blender:
+    def __init__(self, model: Model, clock: Clock) -> None:
+        assert isinstance(model.decoder, Blend)
+        self._model, self._blend, self._counter = model, model.decoder, model.counter(clock)
+
+    @torch.no_grad()
+    def logits(
+        self,
+        events: CountedEvents,
+        src: np.ndarray,
+        embeddings: Tensor,
+        candidates: np.ndarray,
+        time: np.ndarray,
+    ) -> dict[str, Tensor]:
+        """[n, k] logits of the "model", and of its "counts" alone if it has more than those.
+
+        `embeddings` are the sources'. The other arguments are as for `Counter.describe`.
+        """
+        gate, device, is_shared = self._blend.gate, embeddings.device, len(candidates) == 1
+        of_counts = embeddings.new_empty(len(src), candidates.shape[1])
+        added = torch.empty_like(of_counts)
+        affinity = affinities(self._model, embeddings, candidates) if gate else added
+        for tile in tiles(of_counts.shape, PAIRS_IN_CACHE):
+            rows, columns = tile
+            asked = candidates[:, columns] if is_shared else candidates[tile]
+            features = self._counter.describe(events, src[rows], asked, time[rows])
+            on_device = (torch.from_numpy(part).to(device) for part in features)
+            of_counts[tile], hidden = self._blend.counts(*on_device)
+            if gate:
+                added[tile] = gate.added(hidden, affinity[tile])
+        return {"model": of_counts + added, "counts": of_counts} if gate else {"model": of_counts}
+
+    @torch.no_grad()
+    def node_vectors(self, nodes: np.ndarray, embeddings: Tensor) -> Tensor:
+        """One vector for both roles: the direction of what the network has learnt of each node as
+        a candidate, plus a little of the direction of its `embeddings` as a source."""
+        if not isinstance(self._model.embedding, IdAttention):
+            return embeddings
+        numbers = torch.tensor(nodes, device=embeddings.device)
+        learnt = normalize(self._model.candidate_vectors(numbers) @ self._evening)
+        is_trained = self._model.embedding.ids.are_trained(numbers)
+        return learnt * is_trained[:, None] + _PRESENT_WEIGHT * normalize(embeddings)
+
+    @cached_property
+    def _evening(self) -> Tensor:
+        """Takes the root of the id vectors' singular values. Otherwise a few directions, which say
+        how popular a node is, would decide which nodes are near."""
+        assert isinstance(self._model.embedding, IdAttention)
+        ids = self._model.embedding.ids
+        trained = ids.vectors[ids.squares > 0]
+        values, directions = torch.linalg.eigh((trained.T @ trained).double())
+        factors = (values.clamp(min=0) + 1e-3 * values.max() + 1e-9) ** -0.25
+        return (directions * factors @ directions.T).float()
+
+
+@torch.no_grad()
+def affinities(model: Model, sources: Tensor, candidates: np.ndarray) -> Tensor:
+    """The network's own logits [n, k], from embeddings [n, dim] and nodes [n or 1, k]."""
+    nodes = torch.tensor(candidates, device=sources.device)
+    if len(nodes) == 1:
+        return sources @ model.candidate_vectors(nodes[0]).T
+    logits = sources.new_empty(nodes.shape)
+    for tile in tiles(nodes.shape, PAIRS_IN_CACHE):
+        logits[tile] = (model.candidate_vectors(nodes[tile]) @ sources[tile[0], :, None])[..., 0]
+    return logits
