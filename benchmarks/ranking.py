@@ -39,18 +39,24 @@ def first_part(data: metatgn.Dataset, share: float) -> metatgn.Dataset:
 
 
 def measure(run: metatgn.Run, every: int, with_baselines: bool) -> dict[str, float]:
-    """The MRR of each scorer, and two figures for the destinations' embeddings."""
+    """The MRR of each scorer."""
     test = EvaluationPass.of(run.task, "strict", "test")
     scorers = [test.scorer(run.model), *([Baselines(run.task)] if with_baselines else [])]
-    found = {
+    return {
         name: metrics.ranking(rank)["mrr"]
         for scorer in scorers
         for name, rank in test.rank(scorer, None, every=every).rank.items()
     }
-    vectors = metatgn.embed(run).to_pandas().filter(regex=r"e\d").to_numpy()[test.pool]
+
+
+def embedding_figures(path: Path) -> dict[str, float]:
+    """Of the destinations' vectors: (sum s^2)^2 / sum s^4, and the share that have a copy."""
+    run = metatgn.Run.open(path)
+    table = metatgn.embed(run).to_pandas().filter(regex=r"e\d")
+    vectors = table.to_numpy()[np.unique(run.task.dataset.dst)]
     squares = np.linalg.svdvals(vectors - vectors.mean(0)) ** 2
     copies = np.unique(vectors, axis=0, return_counts=True)[1]
-    return found | {
+    return {
         "effective_rank": float(squares.sum() ** 2 / (squares**2).sum()),
         "identical": float(copies[copies > 1].sum() / len(vectors)),
     }
@@ -84,8 +90,8 @@ def show(name: str, found: dict[str, list[dict[str, float]]], sasrec: list[float
     for base in "counts", "memory":
         if rows.get(base) and base != last:
             print(f"  {f'{last} over {base}':24}{paired_gain(rows[last], rows[base])}")
-    for key in "effective_rank", "identical":
-        print(f"  {key:24}{cell(column(last, key), 3)}", flush=True)
+    for key in ("effective_rank", "identical") if "default" in found else ():
+        print(f"  {key:24}{cell(column('default', key), 3)}", flush=True)
 
 
 def main() -> None:
@@ -115,7 +121,8 @@ def main() -> None:
                 run = trained(data, path, seed=int(seed), **VARIANTS[variant])
                 with_baselines = (variant, seed) == ("default", "0")
                 result.write_text(json.dumps(measure(run, every, with_baselines)))
-            found.setdefault(variant, []).append(json.loads(result.read_text()))
+            figures = embedding_figures(path) if variant == "default" else {}
+            found.setdefault(variant, []).append(json.loads(result.read_text()) | figures)
         peers = arguments.runs.glob(f"{stem}-sasrec-*.json")
         show(name, found, [json.loads(path.read_text())["model"] for path in peers])
 

@@ -21,7 +21,7 @@ _HEADINGS = {
     "hits_at_10": "Hits@10",
     "ndcg_at_10": "NDCG@10",
 }
-_KINDS = {"test": "all", "repeat": "repeat", "new": "new pair", "inductive": "inductive"}
+_KINDS = {"test": "all", "repeat": "repeat pairs", "new": "new pairs", "inductive": "inductive"}
 
 
 def evaluate(
@@ -78,22 +78,33 @@ def evaluate(
             "filled at random: {filled_at_random:.1%}. Events with none: {unranked:.1%}."
         )
         lines.append(ranking.format(**result.ranking))
+        lines.append(
+            "Ranks leave out all pairs that have occurred before. AP, AUC and accuracy do not."
+            if exclude_seen
+            else "New pairs compete with those already met, unless you pass --exclude-seen."
+        )
     lines.append(f"Digest of the data: {summary['data_digest']}")
-    finish(as_json, summary, results_table(title, summary), *lines)
+    finish(as_json, summary, *results_tables(title, summary), *lines)
 
 
-def results_table(title: str, results: dict[str, Any], kinds: Iterable[str] = _KINDS) -> Table:
-    return scorers_table(title, {"model": results, **results["baselines"]}, kinds)
+def results_tables(
+    title: str, results: dict[str, Any], kinds: Iterable[str] = _KINDS
+) -> list[Table]:
+    return scorers_tables(title, {"model": results, **results["baselines"]}, kinds)
 
 
-def scorers_table(title: str, scorers: dict[str, Any], kinds: Iterable[str] = _KINDS) -> Table:
-    """A row for each kind of event and each scorer. A kind that holds every event is left out."""
-    own, rows = scorers["model"], []
-    metrics = [*own["test"]]
+def scorers_tables(
+    title: str, scorers: dict[str, Any], kinds: Iterable[str] = _KINDS
+) -> list[Table]:
+    """One for each kind of event, unless that kind holds every event."""
+    own, tables = scorers["model"], list[Table]()
     for kind in kinds:
         if own.get(kind) and (kind == "test" or own[kind] != own["test"]):
-            for name, scorer in scorers.items():
-                found = scorer[kind]
-                cells = (f"{found[metric]:.4f}" if metric in found else "" for metric in metrics)
-                rows.append([_KINDS[kind], name, *cells])
-    return table(title, ["events", "", *map(_HEADINGS.__getitem__, metrics)], rows)
+            rows = [
+                [name, *(f"{value:.4f}" for value in scorer[kind].values())]
+                for name, scorer in scorers.items()
+            ]
+            headings = [_KINDS[kind], *map(_HEADINGS.__getitem__, own[kind])]
+            tables.append(table("" if tables else title, headings, rows))
+            tables[-1].pad_edge = False
+    return tables

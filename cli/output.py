@@ -30,7 +30,10 @@ def text(value: object, style: str = "") -> Text:
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A table of literal text. With no `columns` it has no header."""
     result = Table(
-        title=text(title, "bold"), title_justify="left", box=box.SIMPLE, show_header=bool(columns)
+        title=text(title, "bold") if title else None,
+        title_justify="left",
+        box=box.SIMPLE,
+        show_header=bool(columns),
     )
     for column in columns:
         result.add_column(text(column), overflow="fold")

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.table import Table
 
 import metatgn
 
-from .evaluation import results_table, scorers_table
+from .evaluation import results_tables, scorers_tables
 from .options import ALL_OPTIONS, DatasetArgument, Out, PresetOption, with_options
 from .output import Force, Json, finish, note, progress_bars, table
 
@@ -48,10 +49,14 @@ def train(
     title = (
         f"Test events, with the weights of epoch {run.best_epoch}" if run.epochs else "Test events"
     )
-    shown = [results_table(title, run.results, ["test", "inductive"])] if run.results else []
+    shown: list[Table | str] = []
+    if run.results:
+        shown += results_tables(title, run.results, ["test", "inductive"])
     if ranked := (run.results or {}).get("ranked"):
-        title = "{events:,} test events, each ranked among up to {candidates:,} false destinations"
-        shown.append(scorers_table(title.format(**ranked), ranked["metrics"]))
+        from metatgn.evaluation import verdict
+
+        title = "{events:,} of them, ranked among {candidates:,} others"
+        shown += [*scorers_tables(title.format(**ranked), ranked["metrics"]), verdict(ranked)]
     finish(as_json, run.to_json(), *shown, *run.notes, f"Run: {run.path}")
 
 

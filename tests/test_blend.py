@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import metatgn
 from metatgn.config import Config
 from metatgn.data import Dataset
-from metatgn.evaluation import Evaluator
+from metatgn.evaluation import Evaluator, metrics
 from metatgn.scoring import Timeline
 from metatgn.training.mixture import MixedSampler
 
@@ -135,13 +135,20 @@ def test_exclude_seen_ranks_new_pairs_against_new_pairs_only(cli):
 def test_train_ends_with_the_ranks_that_evaluate_gives(cli):
     metatgn.prepare(frame(communities(1000)), "two")
     status, out, _ = cli.run("train", *flags(**SMALL))
-    assert status == 0 and "NDCG@10" in out and "item_knn" in out
+    assert status == 0 and "NDCG@10" in out and "the best baseline that needs no training" in out
     trained = cli.json("train", *flags(**SMALL))
     evaluated = cli.json("evaluate", trained["run"], "--candidates", "all", "--threads", 1)
     for name, found in trained["ranked"]["metrics"].items():
         expected = evaluated["baselines"].get(name, evaluated)
-        for kind, metrics in found.items():
-            assert metrics == pytest.approx({key: expected[kind][key] for key in metrics})
+        for kind, values in found.items():
+            assert values == pytest.approx({key: expected[kind][key] for key in values})
+
+
+def test_a_lead_has_the_error_of_its_groups_means():
+    rank, rival = np.array([1, 1, 2, 2, 4, 4, np.nan]), np.array([2, 2, 2, 2, 2, 2, np.nan])
+    lead = metrics.mrr_lead(rank, rival, np.array([0, 0, 1, 1, 2, 2, 3]))
+    means = [0.5, 0, -0.25]
+    assert lead == pytest.approx({"difference": np.mean(means), "error": np.std(means) / 3**0.5})
 
 
 def test_a_large_stream_is_ranked_on_a_sample(monkeypatch):

@@ -11,7 +11,7 @@ from metatgn.evaluation import metrics
 from metatgn.evaluation.passes import EvaluationPass, Named
 from metatgn.memory.counting import CountedEvents, Counter
 from metatgn.task import Task
-from metatgn.task.negatives import pair_keys
+from metatgn.task.negatives import distinct, pair_keys
 
 _SHORT_PATHS, _LONG_PATHS, _DECAYED_REPEATS, _REPEATS = range(4)
 _EVENTS_OF_LAST = {500: 4, 2000: 5, 10000: 6}
@@ -52,7 +52,8 @@ class Baselines:
         self._events = CountedEvents(data.src, data.dst, data.time)
         self._counter = Counter(_core.Baselines, task.clock)
         self._arrivals = np.sort(np.unique(data.dst, return_index=True)[1])
-        validation = EvaluationPass.of(task, "strict", "val")
+        events = task.split.events("val")
+        validation = EvaluationPass(task, "strict", "random", events[0], events, distinct(data.dst))
         self._leaves_out_seen = _repeat_share(task) < _SELDOM
         self._forms = self._choose(validation)
 

@@ -57,6 +57,16 @@ def ranks(positive: np.ndarray, negatives: np.ndarray, valid: np.ndarray) -> np.
     return np.where(valid.any(1), 1 + (above + at_or_above) / 2, np.nan)
 
 
+def mrr_lead(rank: np.ndarray, rival: np.ndarray, groups: np.ndarray) -> Metrics:
+    """How much higher one MRR is than another on the same events, with the standard `error` of that
+    `difference`. Events of one group are not taken to be independent."""
+    ranked = ~np.isnan(rank)
+    differences = (1 / rank - 1 / rival)[ranked]
+    deviations = np.bincount(groups[ranked], differences - differences.mean())
+    error = np.sqrt(deviations @ deviations) / len(differences)
+    return {"difference": float(differences.mean()), "error": float(error)}
+
+
 def ranking(rank: np.ndarray) -> Metrics:
     """MRR, Hits@10 and NDCG@10 of the events that have a rank. Empty if none has."""
     rank = rank[~np.isnan(rank)]

@@ -22,7 +22,7 @@ from metatgn.task.negatives import NONE
 
 _SAMPLE_OF_BLEND, _SAMPLE_OF_OTHERS = (6_000_000, 12_000), (400_000, 200)
 """For `rank_sample`: the most pairs, and the most false destinations of an event."""
-_MOST_SAMPLED_EVENTS = 4000
+_MOST_SAMPLED_EVENTS, _FEWEST_TO_JUDGE = 4000, 30
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class Evaluation:
             negative_src, negative_dst, _ = one_pass.negatives
             missing = negative_dst == NONE
             columns = {"pass": [name] * len(one_pass.events), **self._described(one_pass.events)}
+            columns["repeat"] = scores["edgebank"].positive == 1
             columns["inductive"] = one_pass.inductive
             for end, nodes in ("src", negative_src), ("dst", negative_dst):
                 ids = self.dataset.nodes.ids(nodes.clip(min=0))
@@ -166,7 +167,9 @@ class Evaluator:
 
     def rank_sample(self, progress: Progress = silent) -> dict[str, Any] | None:
         """Ranking metrics at a bounded cost: `events` evenly spaced ones, each among at most
-        `candidates` false destinations. `metrics` has them by scorer and by kind of event."""
+        `candidates` false destinations. `metrics` has them by scorer and by kind of event.
+        `lead` compares the model's MRR with that of the best baseline that needs no training.
+        """
         main = self._main
         pairs, most = _SAMPLE_OF_BLEND if self._model.config.blended else _SAMPLE_OF_OTHERS
         among = min(most, len(main.pool))
@@ -176,7 +179,12 @@ class Evaluator:
             return None
         is_repeat = ranks.true_scores["edgebank"] == 1
         kinds: dict[str, Any] = {"test": slice(None), "repeat": is_repeat, "new": ~is_repeat}
+        rivals = [name for name in ranks.rank if name not in ("model", "counts")]
+        rival = max(rivals, key=lambda name: metrics.ranking(ranks.rank[name])["mrr"])
+        sources = main.task.dataset.src[main.events[::every]]
+        lead = metrics.mrr_lead(ranks.rank["model"], ranks.rank[rival], sources)
         return {
+            "lead": {"over": rival, **lead},
             "events": len(ranks.candidates),
             "candidates": int(ranks.candidates.max()),
             "metrics": {
@@ -188,6 +196,19 @@ class Evaluator:
     def _scorer(self, one_pass: EvaluationPass) -> Scorer:
         own = one_pass.scorer(self._model, self._batch_size)
         return lambda *query: own(*query) | self._baselines(*query)
+
+
+def verdict(ranked: dict[str, Any]) -> str:
+    """What `Evaluator.rank_sample` found, in a sentence."""
+    lead, own = ranked["lead"], ranked["metrics"]["model"]["test"]["mrr"]
+    difference, margin = lead["difference"], 2 * lead["error"]
+    if ranked["events"] < _FEWEST_TO_JUDGE:
+        return f"{ranked['events']} event(s) are too few to judge the model by."
+    standing = "level with" if abs(difference) <= margin else "above" if difference > 0 else "below"
+    return (
+        f"The model's MRR of {own:.4f} is {standing} that of {lead['over']}, the best baseline "
+        f"that needs no training: {difference:+.4f}, give or take {margin:.4f}."
+    )
 
 
 def _describe_ranking(ranks: Ranks) -> dict[str, Any]:

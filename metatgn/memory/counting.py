@@ -1,5 +1,6 @@
 """Counts that move forward through clean events, and describe a source with its candidates."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -43,11 +44,12 @@ class Counter:
         if before[0] < self._counted:
             self._counts, self._counted = self._new(), 0
         due = slice(self._counted, before[-1])
+        self._counted = sys.maxsize  # If this call is interrupted, the next starts again.
         features = self._counts.describe(
             src=events.src[due],
             dst=events.dst[due],
             stamps=clock.stamps(events.time[due]),
-            before=before - self._counted,
+            before=before - due.start,
             sources=np.asarray(src, np.int32),
             candidates=np.asarray(candidates, np.int32),
             query_stamps=clock.stamps(time),

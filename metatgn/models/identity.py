@@ -68,7 +68,7 @@ class IdAttention(NeighborAttention):
 
     def forward(self, step: Step) -> Tensor:
         lists, ids = step.plan.neighbors, self.ids(step.plan.row_nodes)
-        pools = self._pools(ids, lists.rows)
+        pools = self.pools(ids, lists.rows)
         pools = nn.functional.dropout(pools, _POOL_DROPOUT, self.training)
         states = step.states.flatten(0, 1)
         own = states + self.steer(pools.flatten(1))
@@ -87,8 +87,8 @@ class IdAttention(NeighborAttention):
             direct = direct + self.running_means(states)
         return attended + direct
 
-    def _pools(self, ids: Tensor, neighbor_rows: Tensor) -> Tensor:
-        """[queries, pools, dim]"""
+    def pools(self, ids: Tensor, neighbor_rows: Tensor) -> Tensor:
+        """[queries, pools, dim] from the id vector of each row. The first is a plain mean."""
         weights = self.place_weights * (neighbor_rows >= 0)[:, None]
         weights = weights / (weights.sum(2, keepdim=True) + _EMPTY_WEIGHT)
         read = ops.OrderedGather(neighbor_rows.clamp(min=0).flatten())(rows=ids)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metatgn.config import SplitName
-from metatgn.evaluation import Evaluation, Evaluator
+from metatgn.evaluation import Evaluation, Evaluator, verdict
 from metatgn.progress import Progress
 from metatgn.reporting.canvas import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, SKY, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
@@ -52,19 +52,9 @@ def run_document(run: Run, progress: Progress) -> Document:
     learning = [_learning(run)] if run.epochs else []
     return Document(
         f"{run.config.model} on {run.task.dataset.name}",
-        [_verdict(evaluations[-1])],
-        [_metrics(evaluations[-1]), *ranking, *learning, _over_time(evaluations), _setup(run)],
+        [verdict(ranked)] if ranked else [],
+        [*ranking, _metrics(evaluations[-1]), *learning, _over_time(evaluations), _setup(run)],
         [f"{warning} {caveat}"] if warning else [],
-    )
-
-
-def _verdict(evaluation: Evaluation) -> str:
-    baselines = {name: (both["test"] or {})["ap"] for name, both in evaluation.baselines.items()}
-    best, own, unit = max(baselines, key=baselines.__getitem__), evaluation.test["ap"], UNITS["ap"]
-    return (
-        f"On {len(evaluation.events):,} {_SPLITS[evaluation.split]} events the model has an AP of "
-        f"{unit.format(own)}%: {unit.format(abs(own - baselines[best]))} points "
-        f"{'below' if own < baselines[best] else 'above'} the best baseline, {_SCORERS[best][0]}."
     )
 
 
@@ -85,7 +75,7 @@ def _tables(scorers: dict[str, Any]) -> list[Table]:
 def _ranking(ranked: dict[str, Any]) -> Section:
     text = (
         "{events:,} evenly spaced events, each ranked among up to {candidates:,} false "
-        "destinations. A model is worth having if it beats the baselines here."
+        "destinations. Those that the source has already met compete with new pairs too."
     )
     return Section("Ranking", [text.format(**ranked)], _tables(ranked["metrics"]))
 
@@ -95,9 +85,10 @@ def _metrics(evaluation: Evaluation) -> Section:
         {"model": {kind: getattr(evaluation, kind) for kind in _KINDS}} | evaluation.baselines
     )
     text = (
-        "Each true event is scored against one random false destination. EdgeBank predicts the "
-        "pairs that have occurred before, popularity the busiest destinations so far or of late, "
-        "and item kNN those of sources with a like past. "
+        f"Each of {len(evaluation.events):,} {_SPLITS[evaluation.split]} events is scored against "
+        "one random false destination. EdgeBank predicts the pairs that have occurred before, "
+        "popularity the busiest destinations so far or of late, and item kNN those of sources with "
+        "a like past. "
         "Destinations never seen before make up {cold_positives:.1%} of the true events and "
         "{cold_negatives:.1%} of the false ones."
     )

@@ -1,22 +1,18 @@
 """A blend's logits. A candidate is a stored vector and its counts, so it needs no replay."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from metatgn.clock import Clock
 from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
 from metatgn.models.blend import Blend
-from metatgn.models.identity import IdAttention
 
 PAIRS_IN_CACHE = 8192
-_PRESENT_WEIGHT = 0.3
 
 
 def tiles(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, slice]]:
@@ -58,28 +54,6 @@ class Blender:
             if gate:
                 added[tile] = gate.added(hidden, affinity[tile])
         return {"model": of_counts + added, "counts": of_counts} if gate else {"model": of_counts}
-
-    @torch.no_grad()
-    def node_vectors(self, nodes: np.ndarray, embeddings: Tensor) -> Tensor:
-        """One vector for both roles: the direction of what the network has learnt of each node as
-        a candidate, plus a little of the direction of its `embeddings` as a source."""
-        if not isinstance(self._model.embedding, IdAttention):
-            return embeddings
-        numbers = torch.tensor(nodes, device=embeddings.device)
-        learnt = normalize(self._model.candidate_vectors(numbers) @ self._evening)
-        is_trained = self._model.embedding.ids.are_trained(numbers)
-        return learnt * is_trained[:, None] + _PRESENT_WEIGHT * normalize(embeddings)
-
-    @cached_property
-    def _evening(self) -> Tensor:
-        """Takes the root of the id vectors' singular values. Otherwise a few directions, which say
-        how popular a node is, would decide which nodes are near."""
-        assert isinstance(self._model.embedding, IdAttention)
-        ids = self._model.embedding.ids
-        trained = ids.vectors[ids.squares > 0]
-        values, directions = torch.linalg.eigh((trained.T @ trained).double())
-        factors = (values.clamp(min=0) + 1e-3 * values.max() + 1e-9) ** -0.25
-        return (directions * factors @ directions.T).float()
 
 
 @torch.no_grad()

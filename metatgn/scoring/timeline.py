@@ -15,7 +15,9 @@ from metatgn.feed import Feed, as_slice
 from metatgn.memory import EventFeatures, Replay, Step
 from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
+from metatgn.models.identity import IdAttention
 from metatgn.scoring.blending import Blender
+from metatgn.scoring.node_vectors import NodeVectors
 from metatgn.task import Task
 from metatgn.task.negatives import NONE
 
@@ -166,7 +168,8 @@ class Timeline:
         if not self.model.config.blended:
             return {"model": self._replayed_logits(src, candidates, time)}
         events = CountedEvents(self["src"], self["dst"], self["time"])
-        return self._blend().logits(events, src, self.query_embeddings(src, time), candidates, time)
+        self._blender = self._blender or Blender(self.model, self.clock)
+        return self._blender.logits(events, src, self.query_embeddings(src, time), candidates, time)
 
     def _replayed_logits(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> Tensor:
         """Each candidate is embedded at its query's time."""
@@ -181,12 +184,7 @@ class Timeline:
 
     def embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """[n, dim] for `nodes` [n] at sorted times, as users get them."""
-        embeddings = self.query_embeddings(nodes, time)
-        return (
-            self._blend().node_vectors(nodes, embeddings)
-            if self.model.config.blended
-            else embeddings
-        )
+        return self._predict(self._embed_for_users, nodes[:, None], time)[:, 0]
 
     def query_embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """The same as the decoder gets them."""
@@ -196,9 +194,10 @@ class Timeline:
         """For each row of `nodes`, those of its first node with each of the others."""
         return self._replay_for(nodes, time).history_features(nodes, time)
 
-    def _blend(self) -> Blender:
-        self._blender = self._blender or Blender(self.model, self.clock)
-        return self._blender
+    @cached_property
+    def _embed_for_users(self) -> Callable[[Step], Tensor]:
+        model, embedding = self.model, self.model.embedding
+        return NodeVectors(model, embedding) if isinstance(embedding, IdAttention) else model.embed
 
     @torch.no_grad()
     def _predict(

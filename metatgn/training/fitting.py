@@ -129,5 +129,5 @@ class Fit:
         if self.config.select == "mrr":
             every = math.ceil(len(validation.events) / RANKED_EVENTS)
             ranks = validation.rank(scorer, RANKED_AMONG, progress, every)
-            found["mrr"] = metrics.ranking(ranks.rank["model"])["mrr"]
+            found["mrr"] = metrics.ranking(ranks.rank["model"]).get("mrr", 1.0)
         return {f"val_{name}": value for name, value in found.items()}

@@ -72,6 +72,22 @@ def test_a_candidate_gets_the_same_features_alone_or_among_all_in_any_order_of_q
     assert not describe(new, candidates=np.array([[-1, 13]]))[1].any()
 
 
+def test_an_interrupted_query_counts_no_event_twice():
+    interruptions = [KeyboardInterrupt]
+
+    class Interrupted(_core.Counts):
+        def describe(self, **arguments):
+            features = super().describe(**arguments)
+            if interruptions:
+                raise interruptions.pop()
+            return features
+
+    counter = Counter(lambda: Interrupted(SCALES), CLOCK)
+    with pytest.raises(KeyboardInterrupt):
+        counter.describe(EVENTS, DATA.src, ALL, DATA.time)
+    assert_array_equal(counter.describe(EVENTS, DATA.src, ALL, DATA.time)[1], describe()[1])
+
+
 def test_features_do_not_depend_on_how_nodes_are_numbered():
     number = np.random.default_rng(0).permutation(NODES).astype(np.int32)
     renumbered = CountedEvents(number[DATA.src], number[DATA.dst], DATA.time)

@@ -38,6 +38,8 @@ OPTIONS = {
     "test_from": "none",
     "epochs": 1,
     "patience": 2,
+    "min_gain": 0.01,
+    "lr_decay": 0.8,
     "batch_size": 100,
     "lr": np.float32(0.003),
     "average": True,
@@ -96,7 +98,7 @@ def test_a_dataset_that_was_given_as_a_folder_is_printed_as_one(
     study = metatgn.reproduce("table5", folder, models="tgn", seeds=1, **SMALL)
     assert run_printed(cli, f"{study.command} --no-train")["complete"]
     search = metatgn.tune(folder, trials=1, **SMALL)
-    assert run_printed(cli, search.command)["epochs"][0]["val_ap"] == search.value
+    assert run_printed(cli, search.command)["epochs"][0][search.metric] == search.value
 
 
 def test_a_switch_takes_only_true_or_false():

@@ -50,7 +50,7 @@ def test_proposals_do_not_depend_on_the_defaults_of_optuna(monkeypatch, setting)
         search = tuning._Search(Config(), {})
         for _ in range(2 * tuning.ROUND):
             proposal, options = search.ask()
-            search.tell(proposal, options, trials.Outcome(epochs=[{"val_ap": options["lr"]}]))
+            search.tell(proposal, options, trials.Outcome(epochs=[{search.metric: options["lr"]}]))
         return [search.ask()[1] for _ in range(tuning.ROUND)]
 
     assert proposals(False) == proposals(True)
