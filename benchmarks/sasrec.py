@@ -18,7 +18,7 @@ from pytorch_lightning import Trainer, seed_everything
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
-EPOCHS_AT_ONCE, MOST_EPOCHS, PATIENCE = 3, 60, 2
+EPOCHS_AT_ONCE, PATIENCE = 3, 2
 VALIDATED_EVENTS = 3000
 
 
@@ -70,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", type=Path, help="a file from ranking.py --export")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--epochs", type=int, default=60, help="the most")
     parser.add_argument("--length", type=int, default=50, help="events that a prediction reads")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -91,7 +92,7 @@ def main() -> None:
     )
 
     best, waited = 0.0, 0
-    for epochs in range(EPOCHS_AT_ONCE, MOST_EPOCHS + 1, EPOCHS_AT_ONCE):
+    for epochs in range(EPOCHS_AT_ONCE, arguments.epochs + 1, EPOCHS_AT_ONCE):
         model.fit_partial(training, min_epochs=EPOCHS_AT_ONCE, max_epochs=EPOCHS_AT_ONCE)
         values, waited = mrr(model, events, validated), waited + 1
         print(f"epoch {epochs}: validation MRR {max(values):.4f}", flush=True)

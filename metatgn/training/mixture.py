@@ -1,6 +1,6 @@
 """Many negatives for each event, from a mixture whose probabilities are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -101,22 +101,19 @@ class _Past:
 
     def of_source(self, size: int) -> _Window:
         """Its latest neighbours, in either direction."""
-        positions = np.tile(np.arange(len(self._src)), 2)
-        keys = pair_keys(np.concatenate([self._src, self._dst]), positions)
-        order = np.argsort(keys, stable=True)
-        first, end = (
-            np.searchsorted(keys[order], pair_keys(self._own, at))
-            for at in (0 * self.before, self.before)
-        )
-        others = np.concatenate([self._dst, self._src])[order]
-        return _Window(others, end, (end - first).clip(max=size))
+        ends = np.column_stack([self._src, self._dst])
+        window = self._of_own(ends.ravel(), ends[:, ::-1].ravel(), 0 * self.before, 2 * self.before)
+        return replace(window, size=window.size.clip(max=size))
 
     def meets_now(self, candidates: np.ndarray) -> np.ndarray:
         """Whether each is a true destination of its event's source at that very time."""
-        keys = pair_keys(self._src, np.arange(len(self._src)))
+        return self._of_own(self._src, self._dst, self.before, self._through).count(candidates) > 0
+
+    def _of_own(
+        self, owners: np.ndarray, nodes: np.ndarray, first: np.ndarray, end: np.ndarray
+    ) -> _Window:
+        """The `nodes` between two positions whose owner is each event's source."""
+        keys = pair_keys(owners, np.arange(len(owners)))
         order = np.argsort(keys)
-        first, end = (
-            np.searchsorted(keys[order], pair_keys(self._own, at))
-            for at in (self.before, self._through)
-        )
-        return _Window(self._dst[order], end, end - first).count(candidates) > 0
+        first, end = np.searchsorted(keys[order], pair_keys(self._own, np.stack([first, end])))
+        return _Window(nodes[order], end, end - first)
