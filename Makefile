@@ -1,8 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
 EMULATOR := $(wildcard tests/cuda/emulator/*)
 EMULATED := build/emulated
+GENSIM := build/gensim
 
 .PHONY: setup demo test test-cuda lint format clean
 
@@ -11,7 +12,7 @@ setup: .venv/.built
 demo: setup
 	$(BIN)/metatgn train demo --epochs 12
 
-test: setup
+test: setup .venv/.gensim
 	$(BIN)/pytest
 
 # The CUDA kernels on an emulator, with all native code under the address sanitizer, which also
@@ -42,11 +43,21 @@ clean:
 	rm -rf .venv build *.egg-info metatgn/*.so
 
 # The pinned torch goes in first, so that the package's range does not pull in another.
-.venv/.torch: constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/.torch: constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -c constraints.txt torch
 	touch $@
 
 .venv/.built: .venv/.torch pyproject.toml setup.py CMakeLists.txt $(NATIVE)
 	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
+	touch $@
+
+# For the tests of CTDNE. The C files in gensim's source archive are too old for Python 3.14, so
+# Cython makes them again. The archive lacks the source of one, which word2vec does not use.
+.venv/.gensim: .venv/.torch
+	rm -rf $(GENSIM)
+	$(BIN)/pip download --quiet --no-deps --no-binary gensim --dest $(GENSIM) gensim==4.4.0
+	tar -xf $(GENSIM)/*.tar.gz -C $(GENSIM) --strip-components=1 --exclude='*.c' --exclude='*.cpp'
+	echo 'FastSS = editdist = None' >$(GENSIM)/gensim/similarities/fastss.pyx
+	CFLAGS=-O0 CXXFLAGS=-O0 $(BIN)/pip install --quiet ./$(GENSIM)
 	touch $@

@@ -6,13 +6,11 @@ from dataclasses import Field, fields
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import typer
 
 from metatgn.config import PRESETS, Augmentation, Config, Device, Preset
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 ALL_OPTIONS = frozenset(declared.name for declared in fields(Config))
 
@@ -32,7 +30,7 @@ Jobs = Annotated[
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")]
 
 
-def with_options(
+def with_options[Command: Callable[..., None]](
     names: Collection[str], preset: Preset | None = None
 ) -> Callable[[Command], Command]:
     """Gives a command's `**options` a flag for each of these fields of `Config`.
@@ -50,7 +48,7 @@ def with_options(
     return decorate
 
 
-def with_threads(command: Command) -> Command:
+def with_threads[Command: Callable[..., None]](command: Command) -> Command:
     """Gives --threads to a command that computes with a stored run."""
 
     @wraps(command)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import Generic, TypeVar
 
 from metatgn.errors import InputError
 
-T = TypeVar("T")
 
-
-class Registry(Generic[T]):
+class Registry[T]:
     def __init__(self, kind: str, group: str, built_in: dict[str, T]) -> None:
         self._kind, self._group, self._parts = kind, group, dict(built_in)
 

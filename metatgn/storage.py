@@ -16,14 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import filelock
 
 from metatgn.errors import MetaTGNError, StorageError, WriteError
 
 Kind = Literal["dataset", "run"]
-T = TypeVar("T")
 
 FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 2, "run": 2}
 MANIFEST = "manifest.json"
@@ -130,7 +129,7 @@ class Folder:
         names = (path.name for path in self.root.iterdir())
         return any(name != _LOCK and not _OWN_FILE.fullmatch(name) for name in names)
 
-    def read(self, load: Callable[[Contents], T]) -> T:
+    def read[T](self, load: Callable[[Contents], T]) -> T:
         """Apply `load` to the current contents. Takes no lock and writes nothing."""
         while True:
             contents = self._contents()

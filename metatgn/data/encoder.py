@@ -154,7 +154,7 @@ def _fit_numbers(name: str, values: np.ndarray) -> _Fit:
 def _fit_categories(name: str, categories: Sequence[str], values: np.ndarray) -> _Fit:
     codes, counts = np.unique(values[~np.isnan(values)].astype(np.intp), return_counts=True)
     commonest = codes[np.argsort(-counts, kind="stable")[:ONE_HOT_CATEGORIES]]
-    return _Fit(name, codes={categories[code]: int(code) for code in commonest})
+    return _Fit(name, codes={categories[code]: code for code in commonest.tolist()})
 
 
 def _listed(columns: list[tuple[str, bool]]) -> str:

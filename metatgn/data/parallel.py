@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import pyarrow as pa
-
-T = TypeVar("T")
 
 _ROWS_WORTH_THREADS = 50_000
 
 
-def run_all(tasks: Iterable[Callable[[], T]], rows: int) -> list[T]:
+def run_all[T](tasks: Iterable[Callable[[], T]], rows: int) -> list[T]:
     """The tasks' results, in order. If several fail, the first one's error is raised."""
     if rows < _ROWS_WORTH_THREADS:
         return [task() for task in tasks]

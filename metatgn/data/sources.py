@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -20,9 +20,9 @@ from metatgn.progress import Progress, silent
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = Union[
-    str, os.PathLike[str], "pd.DataFrame", "pd.Series", pa.Table, Mapping[str, Any], Sequence[Any]
-]
+type Source = (
+    str | os.PathLike[str] | pd.DataFrame | pd.Series | pa.Table | Mapping[str, Any] | Sequence[Any]
+)
 """A path, a pandas DataFrame, a pyarrow Table, a dict of columns, one record or a list of records,
 or a PyG `TemporalData`."""
 

@@ -55,7 +55,9 @@ class WalkVectors(Embedding):
         try:
             from gensim.models import Word2Vec
         except ImportError:
-            raise InputError("--model ctdne needs gensim. Run: pip install gensim") from None
+            raise InputError(
+                "--model ctdne needs gensim. Run in metatgn's source folder: pip install '.[ctdne]'"
+            ) from None
         data, events, rng = task.dataset, task.training, np.random.default_rng(seed)
         walks = temporal_walks(data.src[events], data.dst[events], data.time[events], rng)
         sentences = [walks[i].tolist() for i in rng.permutation(len(walks))]

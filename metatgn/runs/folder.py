@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -29,7 +29,6 @@ from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_b
 from metatgn.task.split import Split
 from metatgn.task.task import Task, map_rows
 
-T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
 _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
@@ -228,7 +227,7 @@ class RunFolder:
                     return folder
         return None
 
-    def read(self, load: Callable[[StoredRun], T]) -> T:
+    def read[T](self, load: Callable[[StoredRun], T]) -> T:
         return self._folder.read(lambda contents: load(StoredRun(contents)))
 
     @contextmanager

@@ -4,7 +4,7 @@ import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
 from metatgn.errors import StorageError
@@ -16,7 +16,7 @@ from metatgn.progress import Progress, silent
 from metatgn.runs.folder import RunFolder, StoredRun
 from metatgn.task import Task
 
-RunLike: TypeAlias = "Run | str | os.PathLike[str]"
+type RunLike = Run | str | os.PathLike[str]
 """A run, its folder, or its name among the default run folders."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import numpy as np
 import pyarrow as pa
@@ -27,15 +27,13 @@ from metatgn.task.negatives import pair_keys
 
 Time = str | float | date
 Ids = Iterable[str | int] | str | int | np.integer
-P = ParamSpec("P")
-T = TypeVar("T")
 
 ROWS_IN_MEMORY = 2**22
 """A longer list of recommendations is computed as it is read."""
 _PAIRS_AT_ONCE = 2**16
 
 
-def _in_turn(
+def _in_turn[**P, T](
     method: Callable[Concatenate["Stream", P], T],
 ) -> Callable[Concatenate["Stream", P], T]:
     """Makes calls from several threads take turns. Even a query moves the memory forward."""

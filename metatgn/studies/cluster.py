@@ -68,7 +68,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray. Install it: pip install 'metatgn[ray]'") from None
+        raise InputError("--ray needs Ray. Install it: pip install ray") from None
     if ray.is_initialized():
         yield ray
         return

@@ -5,7 +5,6 @@ resume it is to run it again.
 """
 
 import shlex
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -102,7 +101,7 @@ class _Search:
         try:
             import optuna
         except ImportError:
-            raise InputError("tune needs Optuna. Install it: pip install 'metatgn[tune]'") from None
+            raise InputError("tune needs Optuna. Install it: pip install optuna") from None
         self._levels = config.augmentation.levels
         tower = ["magnitudes", "period"] if MODELS[config.model].resolve(config).augment else []
         if tower and self._levels == 1:
@@ -113,13 +112,10 @@ class _Search:
         self.metric = f"val_{config.select}"
         self._states, self._curves = optuna.trial.TrialState, list[np.ndarray]()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        # The constant liar keeps the proposals of one round apart. Optuna 4 has it and the
-        # multivariate model off by default, and calls both experimental.
-        experimental = optuna.exceptions.ExperimentalWarning
-        with warnings.catch_warnings(action="ignore", category=experimental):
-            sampler = optuna.samplers.TPESampler(
-                seed=config.seed, n_startup_trials=2 * ROUND, constant_liar=True, multivariate=True
-            )
+        # The constant liar keeps the proposals of one round apart.
+        sampler = optuna.samplers.TPESampler(
+            seed=config.seed, n_startup_trials=2 * ROUND, constant_liar=True, multivariate=True
+        )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         low, high = Augmentation.magnitudes
         defaults = {"low": low, "high": high, "period": Augmentation.period, "lr": Config.lr}

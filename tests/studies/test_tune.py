@@ -85,7 +85,7 @@ def test_mistakes_are_named_before_any_trial(dataset, monkeypatch):
         with pytest.raises(InputError, match=message):
             metatgn.tune(dataset, **options)
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(InputError, match=r"metatgn\[tune\]"):
+    with pytest.raises(InputError, match=r"pip install optuna"):
         metatgn.tune(dataset)
 
 
