@@ -92,7 +92,8 @@ endif()
 # The CUDA runtime is static and private, so the module imports with no driver and beside any torch.
 if(METATGN_CUDA)
   target_sources(_core PRIVATE
-    csrc/cuda/backend.cu csrc/cuda/encoding.cu csrc/cuda/tower.cu csrc/cuda/attention.cu)
+    csrc/cuda/backend.cu csrc/cuda/encoding.cu csrc/cuda/tower.cu csrc/cuda/attention.cu
+    csrc/cuda/readers.cu)
   set_target_properties(_core PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
   target_compile_definitions(_core PRIVATE METATGN_CUDA)
   target_compile_options(_core PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)

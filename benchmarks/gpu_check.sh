@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Everything that needs a real GPU, with no network and in under 8 minutes: builds for the torch
-# that is installed, runs the tests and compute-sanitizer, and times epochs beside PyG's TGN.
+# that is installed, runs the tests and compute-sanitizer, trains and ranks with the default model,
+# and times epochs beside PyG's TGN.
 #
 #   benchmarks/gpu_check.sh [FOLDER_FOR_LOGS]
 #
-# Needs nvcc, cmake, ninja, pybind11, pytest and torch_geometric.
+# Needs nvcc, cmake, ninja, pybind11, pytest, torch_geometric and metatgn's own dependencies.
 # Each stage has a time limit. If one fails the others still run, and the status is 1.
 set -uo pipefail
 
@@ -67,8 +68,11 @@ for tool in memcheck racecheck synccheck; do
     "${pytest[@]}" tests/memory/test_kernels.py -k "cuda and 100"
 done
 
+stage "default model" epochs 50 "$python" \
+  "$root/benchmarks/devices.py" --streams wikipedia-shaped --devices cuda --epochs 2
+
 # PyG takes most of this time, and the more the smaller the batch.
-for run in 200:80 600:50 2000:40; do
+for run in 200:80 2000:40; do
   stage "batch ${run%:*}" epochs "${run#*:}" "$python" \
     "$root/benchmarks/versus_pyg.py" --streams wikipedia-shaped,reddit-shaped --device cuda \
     --batch-size "${run%:*}" --repeats 1

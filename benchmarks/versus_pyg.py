@@ -17,6 +17,7 @@ from metatgn.memory import CELLS
 from metatgn.models import build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
+from metatgn.training.network import NetworkTrainer
 
 
 class TorchRNNCell(torch.nn.RNNCell):
@@ -28,6 +29,7 @@ VARIANTS = {
     "plain": {"augment": False},
     "meta-2": {},
     "history": {"history": True},
+    "default": {"model": "blend", "history": None},
     "jodie": {"model": "jodie", "augment": False},
     "dyrep-2": {"model": "dyrep"},
     "dyrep-2-torch": {"model": "dyrep", "cell": "torch-rnn"},
@@ -50,7 +52,8 @@ def epochs(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], 
             batch_size=arguments.batch_size, **{"model": "tgn", "history": False} | VARIANTS[name]
         )
         model = build_model(config, task).to(choose_device(arguments.device))
-        runners[name] = partial(Trainer(model, task).epoch, 1)
+        trainer = NetworkTrainer if config.blended else Trainer
+        runners[name] = partial(trainer(model, task, task.training).epoch, 1)
     return runners
 
 

@@ -52,6 +52,13 @@ struct Move {
   Matrix<float> to;
 };
 
+// to[row] = the sum of from[position] over the row's readers. Rows past the lists have none.
+struct ReaderSums {
+  Matrix<const float> from;
+  ReaderLists readers;
+  Matrix<float> to;
+};
+
 enum class CellKind { kGru, kRnn };
 
 // The parts of the updates' messages that depend on no state. The CPU kernels take the products
@@ -249,6 +256,7 @@ struct Backend {
   void (*tower_backward)(const TowerBackward&, Launch);
   void (*attention_forward)(const AttentionForward&, Launch);
   void (*attention_backward)(const AttentionBackward&, Launch);
+  void (*sum_readers)(const ReaderSums&, Launch);
   // On the CPU only.
   void (*move_rows)(const Move&, Launch) = nullptr;
   void (*layer_forward)(const LayerForward&, Launch) = nullptr;

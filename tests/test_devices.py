@@ -129,6 +129,7 @@ def test_a_gpu_is_checked_until_it_passes_and_never_used_before(monkeypatch):
         ("attention_backward", "d_query", "attention context"),
         ("decoder_forward", "logits", "decoder"),
         ("move_rows", "target", "GRU tower"),
+        ("sum_readers", "sums", "gather"),
     ],
 )
 def test_the_check_notices_each_kernel_going_wrong(monkeypatch, kernel, output, blamed):
@@ -146,7 +147,7 @@ def test_the_check_launches_every_kernel(monkeypatch):
     monkeypatch.setattr(ops, "launch", record)
     kernel_check.kernel_errors(CPU)
     passes = {name for name in dir(_core) if name.endswith(("_forward", "_backward"))}
-    assert launched == passes | {"encode", "move_rows"}
+    assert launched == passes | {"encode", "move_rows", "sum_readers"}
 
 
 def test_the_check_captures_a_tower_that_autograd_has_not_seen(monkeypatch):

@@ -37,6 +37,12 @@ inline ReaderLists read_readers(const Arguments& in, const std::string& of, int6
   return readers;
 }
 
+inline ReaderSums read_reader_sums(const Arguments& in) {
+  const auto from = in.matrix<const float>("source");
+  return {from, read_readers(in, "row", kAny, from.rows),
+          in.matrix<float>("sums", kAny, from.cols)};
+}
+
 inline Tower read_tower(const Arguments& in) {
   Tower args{};
   args.rows = in.matrix<float>("rows");

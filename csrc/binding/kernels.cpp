@@ -36,6 +36,7 @@ void bind(py::module_& module, const char* name, Read read, Kernel Backend::* ke
 
 void bind_kernels(py::module_& module) {
   bind(module, "encode", read_encoding, &Backend::encode);
+  bind(module, "sum_readers", read_reader_sums, &Backend::sum_readers);
   bind(module, "move_rows", read_move, &Backend::move_rows);
   bind(module, "tower_forward", read_tower_forward, &Backend::tower_forward);
   bind(module, "tower_backward", read_tower_backward, &Backend::tower_backward);

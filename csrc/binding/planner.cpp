@@ -1,4 +1,4 @@
-// The planner as a Python class. It takes and gives NumPy arrays.
+// The planner as a Python class. It takes and gives NumPy arrays, and serves one thread at a time.
 #include "plan/planner.h"
 
 #include <pybind11/stl.h>
@@ -61,7 +61,10 @@ void add_lists(py::dict& members, const std::string& prefix, const NeighborLists
 
 py::dict step(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
               const Array<double>& stamps, int threads) {
-  const Plan plan = planner.step(predictions(nodes, ticks, stamps), threads);
+  const Plan plan = [&, asked = predictions(nodes, ticks, stamps)] {
+    const py::gil_scoped_release others_may_run;
+    return planner.step(asked, threads);
+  }();
   const py::ssize_t updates = plan.gaps.size(), width = planner.queries(nodes.shape(1));
   const std::vector<py::ssize_t> by_prediction{plan.predictions, width};
   py::dict members("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),

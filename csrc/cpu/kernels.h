@@ -12,6 +12,7 @@ void tower_forward(const TowerForward& args, Launch launch);
 void tower_backward(const TowerBackward& args, Launch launch);
 void attention_forward(const AttentionForward& args, Launch launch);
 void attention_backward(const AttentionBackward& args, Launch launch);
+void sum_readers(const ReaderSums& args, Launch launch);
 void move_rows(const Move& args, Launch launch);
 void layer_forward(const LayerForward& args, Launch launch);
 void layer_backward(const LayerBackward& args, Launch launch);

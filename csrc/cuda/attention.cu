@@ -14,9 +14,15 @@ constexpr int kBlocks = 8;  // on one processor; with more, registers spill
 // must call each method. Shared memory is [2, neighbors]: products, then factors.
 class Neighborhood {
  public:
+  // The indices are checked here, once, so that no check holds up the loads of the rows.
   __device__ explicit Neighborhood(const Attention& args)
-      : args_(args), query_(blockIdx.x % args.queries()) {
+      : args_(args), query_(blockIdx.x % static_cast<unsigned>(args.queries())) {
     while (count_ < args.neighbors() && args.neighbor_rows[query_][count_] != -1) ++count_;
+    for (int k = threadIdx.x; k < count_; k += kThreads) {
+      checked(args.neighbor_rows[query_][k], args.states.rows);
+      if (args.features.cols) checked(args.neighbor_events[query_][k], args.features.rows);
+    }
+    __syncthreads();
   }
 
   __device__ int count() const { return count_; }
@@ -25,7 +31,10 @@ class Neighborhood {
   __device__ const float* dot(const float* vector) const {
     for (int k = warp(); k < count_; k += kWarps) {
       float sum = 0;
-      for (int64_t j = lane(); j < args_.width(); j += kLanes) sum += value(k, j) * vector[j];
+      each_part([&](int first, int size, auto value) {
+#pragma unroll 4
+        for (int j = lane(); j < size; j += kLanes) sum += value(k, j) * vector[first + j];
+      });
       sum = total(sum);
       if (lane() == 0) shared_floats[k] = sum;
     }
@@ -40,22 +49,27 @@ class Neighborhood {
     float* factors = shared_floats + args_.neighbors();
     for (int k = threadIdx.x; k < args_.neighbors(); k += kThreads) factors[k] = factor(k);
     __syncthreads();
-    for (int64_t j = threadIdx.x; j < args_.width(); j += kThreads) {
-      float sum = 0;
-      for (int k = 0; k < count_; ++k) sum += factors[k] * value(k, j);
-      result[j] = sum;
-    }
+    each_part([&](int first, int size, auto value) {
+      for (int j = threadIdx.x; j < size; j += kThreads) {
+        float sum = 0;
+#pragma unroll 4
+        for (int k = 0; k < count_; ++k) sum += factors[k] * value(k, j);
+        result[first + j] = sum;
+      }
+    });
   }
 
  private:
-  __device__ float value(int k, int64_t j) const {
+  // Visit the three parts of a row, with (first column, columns, value of neighbour k at j).
+  template <class Visit>
+  __device__ void each_part(Visit visit) const {
     const auto &states = args_.states, &features = args_.features;
-    if (j < states.cols) return states[checked(args_.neighbor_rows[query_][k], states.rows)][j];
-    j -= states.cols;
-    if (j < features.cols) {
-      return features[checked(args_.neighbor_events[query_][k], features.rows)][j];
-    }
-    return encoded(args_.neighbor_ages[query_][k], args_.frequencies[j - features.cols]);
+    visit(0, states.cols, [&](int k, int j) { return states[args_.neighbor_rows[query_][k]][j]; });
+    visit(states.cols, features.cols,
+          [&](int k, int j) { return features[args_.neighbor_events[query_][k]][j]; });
+    visit(states.cols + features.cols, args_.frequencies.size, [&](int k, int j) {
+      return encoded(args_.neighbor_ages[query_][k], args_.frequencies[j]);
+    });
   }
 
   const Attention& args_;
@@ -99,15 +113,13 @@ __global__ void __launch_bounds__(kThreads) gather_state_gradients(const Attenti
   const auto neighbors = static_cast<int32_t>(args.neighbors());
   each_cell(args.states.rows, args.states.cols, [&](int64_t row, int64_t j) {
     float grad = 0;
-    const auto add = [&](int32_t position) {
-      const int32_t k = position % neighbors;
-      for (int64_t at = position / neighbors; at < args.query.rows; at += args.queries()) {
-        grad += args.weights[at][k] * args.kept(at, k) * args.d_context[at][j] +
-                args.d_scores[at][k] * args.query[at][j];
-      }
-    };
-    if (row >= args.constant_rows && row + 1 < args.readers.offsets.size) {
-      each_reader(args.readers, row, args.queries() * neighbors, add);
+    for (int64_t head = 0; head < args.heads && row >= args.constant_rows; ++head) {
+      const auto term = [&](int32_t position) {
+        const int64_t at = head * args.queries() + position / neighbors, k = position % neighbors;
+        return args.weights[at][k] * args.kept(at, k) * args.d_context[at][j] +
+               args.d_scores[at][k] * args.query[at][j];
+      };
+      grad += sum_over_readers(args.readers, row, args.queries() * neighbors, term);
     }
     args.d_states[row][j] = grad;
   });

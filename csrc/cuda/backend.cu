@@ -6,7 +6,8 @@
 namespace metatgn::cuda {
 
 const Backend backend{
-    "cuda", encode, tower_forward, tower_backward, attention_forward, attention_backward};
+    "cuda",     encode, tower_forward, tower_backward, attention_forward, attention_backward,
+    sum_readers};
 
 std::vector<int> architectures() { return {__CUDA_ARCH_LIST__}; }
 

@@ -11,5 +11,6 @@ void tower_forward(const TowerForward& args, Launch launch);
 void tower_backward(const TowerBackward& args, Launch launch);
 void attention_forward(const AttentionForward& args, Launch launch);
 void attention_backward(const AttentionBackward& args, Launch launch);
+void sum_readers(const ReaderSums& args, Launch launch);
 
 }  // namespace metatgn::cuda

@@ -62,11 +62,29 @@ __device__ inline Range piece(Span<const int32_t> offsets, int64_t i, int64_t si
   return {checked(offsets[i], end + 1), end};
 }
 
-// Visit, in the plan's order, the positions in [0, end) that read a row.
-template <class Visit>
-__device__ void each_reader(const ReaderLists& readers, int64_t row, int64_t end, Visit visit) {
+// The sum of term(position), in the plan's order, over the positions in [0, end) that read a row.
+// Rows past the lists have none. Several terms are fetched at once, so their loads overlap.
+template <class Term>
+__device__ float sum_over_readers(const ReaderLists& readers, int64_t row, int64_t end, Term term) {
+  constexpr int kAtOnce = 8;
+  if (row + 1 >= readers.offsets.size) return 0;
   const Range list = piece(readers.offsets, row, readers.positions.size);
-  for (int64_t i = list.first; i < list.end; ++i) visit(checked(readers.positions[i], end));
+  float sum = 0;
+  for (int64_t first = list.first; first < list.end; first += kAtOnce) {
+    int32_t positions[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      positions[i] = readers.positions[first + i < list.end ? first + i : first];
+    }
+#pragma unroll
+    for (int32_t position : positions) checked(position, end);
+    float terms[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) terms[i] = term(positions[i]);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) sum += first + i < list.end ? terms[i] : 0;
+  }
+  return sum;
 }
 
 }  // namespace metatgn::cuda

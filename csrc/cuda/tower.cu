@@ -84,10 +84,10 @@ __device__ void differentiate(const TowerBackward& args, int64_t u, int64_t unit
   const int64_t dim = args.dim();
   float saved[Cell::kSaved], d_input[Cell::kGates], d_hidden[Cell::kGates];
   for (int i = 0; i < Cell::kSaved; ++i) saved[i] = args.saved[u][i * dim + unit];
-  const float state = args.rows[input_row(args, u, 0)][unit];
   float grad = args.d_rows[args.loaded() + u][unit];
-  each_reader(args.readers, u, args.d_inputs.rows,
-              [&](int32_t position) { grad += args.d_inputs[position][unit]; });
+  const float state = args.rows[input_row(args, u, 0)][unit];
+  const auto sent = [&](int32_t position) { return args.d_inputs[position][unit]; };
+  grad += sum_over_readers(args.readers, u, args.d_inputs.rows, sent);
   args.d_inputs[2 * u][unit] = Cell::backward(grad, state, saved, d_input, d_hidden);
   for (int gate = 0; gate < Cell::kGates; ++gate) {
     args.d_input[u][gate * dim + unit] = d_input[gate];

@@ -49,6 +49,7 @@ def kernel_errors(device: torch.device) -> dict[str, float]:
             "tanh tower": rnn.tower_error(),
             "attention": gru.attention_error(),
             "decoder": _decoder_error(device),
+            "gather": _gather_error(device),
             "captured step": gru.capture_error(),
             "attention context": gru.context_error(),
         }
@@ -95,6 +96,14 @@ def _decoder_error(device: torch.device) -> float:
     return _error(
         _with_gradients(actual, embeddings, decoder), _with_gradients(wanted, embeddings, plain)
     )
+
+
+def _gather_error(device: torch.device) -> float:
+    rows = torch.randn(_NODES, Config.dim, requires_grad=True)
+    index = torch.randint(_NODES, (4 * _EVENTS,))
+    gathered = ops.OrderedGather(index.to(device))(rows=rows.to(device)), rows[index]
+    actual, wanted = (torch.autograd.grad(result.square().sum(), rows) for result in gathered)
+    return _error(actual, wanted)
 
 
 def _with_gradients(result: Tensor, given: Tensor, module: nn.Module) -> list[Tensor]:

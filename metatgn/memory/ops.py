@@ -1,11 +1,10 @@
 """How Python calls the native kernels, and the small ones that need no file of their own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 from torch.utils.dlpack import to_dlpack
 
 from metatgn import _core
@@ -101,20 +100,45 @@ def put(source: Tensor, rows: Tensor, target: Tensor, places: Tensor) -> None:
         target.index_copy_(0, places.long(), source.detach().index_select(0, rows))
 
 
-class OrderedGather(Operation):
-    """`rows.index_select(0, index)`, with a row's gradient summed in the order of its readers."""
+class Readers(NamedTuple):
+    """For each of a range of rows, the positions that read it, in rising order."""
 
-    def __init__(self, index: Tensor) -> None:
-        self._index = index
+    offsets: Tensor
+    positions: Tensor
+
+
+def sum_readers(source: Tensor, readers: Readers, rows: int) -> Tensor:
+    """For each of that many rows, the sum of `source` at its readers' positions, in their order."""
+    sums = source.new_empty(rows, source.shape[1])
+    launch(
+        _core.sum_readers,
+        source=source,
+        row_reader_offsets=readers.offsets,
+        row_reader_positions=readers.positions,
+        sums=sums,
+    )
+    return sums
+
+
+class OrderedGather(Operation):
+    """`rows.index_select(0, index)`, with a row's gradient summed in the order of its readers.
+
+    Where a plan has listed the `readers`, they save a sort.
+    """
+
+    def __init__(self, index: Tensor, readers: Readers | None = None) -> None:
+        self._index, self._readers = index, readers
 
     def forward(self, inputs: Tensors) -> Tensor:
         return inputs["rows"].index_select(0, self._index)
 
     def backward(self, inputs: Tensors, d_result: Tensor) -> Tensors:
-        read, readers = self._index.sort(stable=True)
-        rows = torch.arange(inputs["rows"].shape[0], dtype=read.dtype, device=read.device)
-        offsets = torch.searchsorted(read, rows)
-        return {"d_rows": embedding_bag(readers, d_result, offsets, mode="sum")}
+        count, readers = inputs["rows"].shape[0], self._readers
+        if readers is None:
+            read, positions = self._index.sort(stable=True)
+            rows = torch.arange(count + 1, dtype=read.dtype, device=read.device)
+            readers = Readers(torch.searchsorted(read, rows, out_int32=True), positions.int())
+        return {"d_rows": sum_readers(d_result, readers, count)}
 
 
 def gather(rows: Tensor, index: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,6 +27,7 @@ FeedTarget = Literal["memory", "neighbors", "history"]
 
 MAX_COPIES = 2048
 """The most copies in one step, unless its batch calls for more. Older ones run without gradient."""
+_PLANS_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -176,3 +178,12 @@ class Replay:
                     break
                 self.planner.feed(**vars(held.popleft()), target=target)
                 self.planner.release(ticks[0])
+
+
+def planned_ahead(plans: Iterator[Plan]) -> Iterator[Plan]:
+    """The same plans, made on another thread while earlier ones are executed."""
+    with ThreadPoolExecutor(1) as planner:
+        coming = deque(planner.submit(next, plans, None) for _ in range(_PLANS_AHEAD))
+        while (plan := coming.popleft().result()) is not None:
+            coming.append(planner.submit(next, plans, None))
+            yield plan

@@ -1,12 +1,14 @@
 """The default model's embedding: attention over neighbours that carry learnt id vectors."""
 
-from typing import cast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from metatgn.config import Config
-from metatgn.memory import Step, Tower, ops
+from metatgn.memory import NeighborLists, Step, Tower, ops
 from metatgn.memory.attention import Neighborhood
 from metatgn.models.attention import NeighborAttention
 from metatgn.models.running_means import RunningMeans
@@ -20,8 +22,13 @@ _EMPTY_WEIGHT = 0.5
 _POOL_DROPOUT = 0.2
 
 
+class IdRead(NamedTuple):
+    rows: Tensor
+    vectors: Tensor
+
+
 class IdVectors(nn.Module):
-    """A vector for each training node, and zeros for any other. Its gradient is sparse."""
+    """A vector for each training node, and zeros for any other."""
 
     squares: Tensor
     """Adagrad's sum for each vector. It is kept here so that retraining goes on at the old pace."""
@@ -33,10 +40,25 @@ class IdVectors(nn.Module):
         vectors[:-1][known] = _FIRST_DEVIATION * torch.randn(int(known.sum()), dim)
         self.vectors = nn.Parameter(vectors)
         self.register_buffer("squares", torch.zeros(len(vectors)))
+        self._reads: list[IdRead] | None = None
 
     def forward(self, nodes: Tensor) -> Tensor:
-        blank = len(self.vectors) - 1
-        return nn.functional.embedding(self._rows(nodes), self.vectors, blank, sparse=True)
+        rows = self._rows(nodes)
+        if self._reads is None:
+            return nn.functional.embedding(rows, self.vectors, len(self.vectors) - 1)
+        vectors = nn.functional.embedding(rows, self.vectors.detach()).requires_grad_()
+        self._reads.append(IdRead(rows, vectors))
+        return vectors
+
+    @contextmanager
+    def noting_reads(self) -> Iterator[list[IdRead]]:
+        """Within the block, gradient stops at the vectors that were read. It is then as small as
+        a sparse one, and has the fixed shape that a CUDA graph needs."""
+        self._reads = []
+        try:
+            yield self._reads
+        finally:
+            self._reads = None
 
     def are_trained(self, nodes: Tensor) -> Tensor:
         return self.squares[self._rows(nodes)] > 0
@@ -68,7 +90,7 @@ class IdAttention(NeighborAttention):
 
     def forward(self, step: Step) -> Tensor:
         lists, ids = step.plan.neighbors, self.ids(step.plan.row_nodes)
-        pools = self.pools(ids, lists.rows)
+        pools = self.pools(ids, lists)
         pools = nn.functional.dropout(pools, _POOL_DROPOUT, self.training)
         states = step.states.flatten(0, 1)
         own = states + self.steer(pools.flatten(1))
@@ -87,9 +109,10 @@ class IdAttention(NeighborAttention):
             direct = direct + self.running_means(states)
         return attended + direct
 
-    def pools(self, ids: Tensor, neighbor_rows: Tensor) -> Tensor:
+    def pools(self, ids: Tensor, lists: NeighborLists) -> Tensor:
         """[queries, pools, dim] from the id vector of each row. The first is a plain mean."""
-        weights = self.place_weights * (neighbor_rows >= 0)[:, None]
+        weights = self.place_weights * (lists.rows >= 0)[:, None]
         weights = weights / (weights.sum(2, keepdim=True) + _EMPTY_WEIGHT)
-        read = ops.OrderedGather(neighbor_rows.clamp(min=0).flatten())(rows=ids)
-        return weights @ read.unflatten(0, neighbor_rows.shape)
+        readers = ops.Readers(lists.reader_offsets, lists.reader_positions)
+        read = ops.OrderedGather(lists.rows.clamp(min=0).flatten(), readers)(rows=ids)
+        return weights @ read.unflatten(0, lists.rows.shape)

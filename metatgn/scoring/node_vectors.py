@@ -30,7 +30,7 @@ class NodeVectors:
         plan, ids = step.plan, self._embedding.ids
         nodes = plan.query_nodes[:, 0]
         learnt = normalize(self._model.candidate_vectors(nodes) @ self._evening)
-        neighbors = self._embedding.pools(ids(plan.row_nodes), plan.neighbor_rows)[:, 0]
+        neighbors = self._embedding.pools(ids(plan.row_nodes), plan.neighbors)[:, 0]
         vectors = (
             learnt * ids.are_trained(nodes)[:, None]
             + _NEIGHBORS_WEIGHT * normalize(neighbors)

@@ -109,7 +109,7 @@ class EarlierDestinations:
         # Pairs are listed by source and then by first event, so a source's past is one stretch.
         firsts = first_of_pair[first_of_pair >= first_from]
         listed = np.sort(pair_keys(dataset.src[firsts], firsts))
-        self._dst = np.append(dataset.dst[listed & 0xFFFFFFFF], NONE)
+        self._dst = np.concatenate([dataset.dst[listed & 0xFFFFFFFF], [NONE]])
         src, tie = dataset.src[events], np.searchsorted(dataset.time, dataset.time[events])
         self._events = events
         self._start = np.searchsorted(listed, pair_keys(src, np.zeros_like(tie)))

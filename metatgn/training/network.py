@@ -1,15 +1,15 @@
 """Trains a blend's network on a loss of its own: a softmax over negatives that a step shares."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from metatgn.feed import Feed
-from metatgn.memory import Plan, Replay, Step
+from metatgn.memory import Replay, Step, ops
 from metatgn.models import Model
 from metatgn.models.identity import IdAttention, IdVectors
 from metatgn.task import Task
@@ -25,25 +25,33 @@ _FIRST_SQUARE = 0.01
 
 def shared_softmax(model: Model, step: Step) -> Tensor:
     """Each event's loss. Its terms are [node, log q] for its destination, then for the negatives
-    that it brings to the step."""
+    that it brings to the step. Padding brings none, and has no loss."""
     nodes, log_q = step.plan.terms.unbind(1)
-    nodes, log_q = nodes.long(), log_q.float()
+    padding = step.plan.query_nodes < 0
+    nodes, log_q = nodes.long(), log_q.float().masked_fill(padding, -NEVER)
     sources, vectors = model.embed(step)[:, 0], model.candidate_vectors(nodes)
     true = (sources * vectors[:, 0]).sum(1) - log_q[:, 0]
     false = torch.addmm(-log_q[:, 1:].flatten(), sources, vectors[:, 1:].flatten(0, 1).T)
     false = false.masked_fill(nodes[:, :1] == nodes[:, 1:].flatten(), NEVER)
-    return -torch.cat([true[:, None], false], 1).log_softmax(1)[:, 0]
+    losses = -torch.cat([true[:, None], false], 1).log_softmax(1)[:, 0]
+    return losses.masked_fill(padding[:, 0], 0)
 
 
 @torch.no_grad()
-def update_ids(ids: IdVectors, gradient: Tensor, rate: float) -> None:
-    """Adagrad with one sum for each vector. It touches only those that the step has read."""
-    gradient = gradient.coalesce()
-    rows, values = gradient.indices()[0], gradient.values()
-    squares = ids.squares[rows] + values.square().mean(1)
-    ids.squares[rows] = squares
-    change = values * (rate * (squares + _FIRST_SQUARE).rsqrt())[:, None]
-    ids.vectors.index_copy_(0, rows, ids.vectors.index_select(0, rows) - change)
+def update_ids(ids: IdVectors, rows: Tensor, gradients: Tensor, rate: float) -> None:
+    """Adagrad with one sum for each vector, from the gradient of each read of a row.
+
+    No shape depends on which rows are equal: the last read of a row takes the sum of all its
+    reads, and the others add zero. The blank row and padding are left out, as row -1.
+    """
+    counts = (rows < len(ids.vectors) - 1) & gradients.any(1)
+    rows, positions = rows.where(counts, -1).sort(stable=True)
+    firsts = torch.searchsorted(rows, rows.clamp(min=0), out_int32=True)
+    readers = ops.Readers(pad(firsts, (0, 1), value=len(rows)), positions.int())
+    sums, rows = ops.sum_readers(gradients, readers, len(rows)), rows.clamp(min=0)
+    ids.squares.index_add_(0, rows, sums.square().mean(1))
+    factors = -rate * (ids.squares.index_select(0, rows) + _FIRST_SQUARE).rsqrt()
+    ids.vectors.index_add_(0, rows, sums.mul_(factors[:, None]))
 
 
 class NetworkTrainer(Trainer):
@@ -70,19 +78,17 @@ class NetworkTrainer(Trainer):
         others = {self._ids.vectors, *self.model.decoder.parameters()}
         return [weight for weight in self.model.parameters() if weight not in others]
 
-    @contextmanager
-    def _learner(self, replay: Replay) -> Iterator[Callable[[Plan], Tensor]]:
-        """A sparse gradient has no fixed shape, so no CUDA graph can hold these steps."""
-
-        def learn(plan: Plan) -> Tensor:
-            losses = shared_softmax(self.model, replay.execute(plan))
-            weights = [self._ids.vectors, *self.optimizer.weights]
-            of_ids, *of_others = torch.autograd.grad(losses.sum(), weights, materialize_grads=True)
-            self.optimizer.step(of_others)
-            update_ids(self._ids, of_ids, _ID_RATE * self.optimizer.lr)
-            return losses.detach()
-
-        yield learn
+    def _learn(self, step: Step, padded: bool) -> Tensor:
+        """Returns each event's loss."""
+        with self._ids.noting_reads() as reads:
+            losses = shared_softmax(self.model, step)
+        weights = [*(read.vectors for read in reads), *self.optimizer.weights]
+        gradients = torch.autograd.grad(losses.sum(), weights, materialize_grads=True)
+        self.optimizer.step(gradients[len(reads) :])
+        rows = torch.cat([read.rows.flatten() for read in reads])
+        of_reads = torch.cat([gradient.flatten(0, -2) for gradient in gradients[: len(reads)]])
+        update_ids(self._ids, rows, of_reads, _ID_RATE * self.optimizer.lr)
+        return losses.detach()
 
     def _logged_loss(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
         return torch.cat([losses for losses, _ in steps]).sum()

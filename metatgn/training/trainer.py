@@ -15,6 +15,7 @@ from metatgn.errors import InputError, TrainingError
 from metatgn.feed import Feed
 from metatgn.memory import EventFeatures, Plan, Replay, Step
 from metatgn.memory.capture import captured
+from metatgn.memory.replay import planned_ahead
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.task import Task
@@ -119,30 +120,28 @@ class Trainer:
     def _weights(self) -> Iterable[Tensor]:
         return self.model.parameters()
 
+    def _learn(self, step: Step, padded: bool) -> Tensor:
+        """Take one optimiser step. Returns what `_logged_loss` needs of each prediction."""
+        logits = self.model(step)
+        if padded:
+            logits = torch.where(step.plan.query_nodes[:, :1] < 0, logits.detach(), logits)
+        self.optimizer.step(self.gradients(logits, step.plan.terms))
+        return logits.detach()
+
     @contextmanager
     def _learner(self, replay: Replay) -> Iterator[Callable[[Plan], Tensor]]:
-        """Gives a function that takes one optimiser step on a plan, and returns its logits."""
-
-        def learn(plan: Plan) -> Tensor:
-            step = replay.execute(plan)
-            logits = self.model(step)
-            self.optimizer.step(self.gradients(logits, step.plan.terms))
-            return logits.detach()
-
+        """Gives a function that executes a plan and learns from it."""
         if not self._captures:
-            yield learn
+            yield lambda plan: self._learn(replay.execute(plan), padded=False)
             return
 
-        result: list[Tensor] = []  # A graph can only leave its logits at a fixed address.
+        result: list[Tensor] = []  # A graph can only leave its result at a fixed address.
 
         def learn_padded(step: Step) -> None:
-            logits = self.model(step)
-            padding_mask = step.plan.query_nodes[:, :1] < 0
-            logits = torch.where(padding_mask, logits.detach(), logits)
-            self.optimizer.step(self.gradients(logits, step.plan.terms))
+            learnt = self._learn(step, padded=True)
             if not result:
-                result.append(torch.empty_like(logits))
-            result[0].copy_(logits.detach())
+                result.append(torch.empty_like(learnt))
+            result[0].copy_(learnt)
 
         with captured(replay, self.config.batch_size, learn_padded) as run:
 
@@ -178,4 +177,6 @@ class Trainer:
             self._feed(replay, clean, augmented_feed(clean, augmentation, self.config.seed, number))
             nodes, terms = self.nodes_and_terms(clean.event, number)
             time = self.task.dataset.time[clean.event]
-            yield from replay.plans(nodes, time, self.config.batch_size, terms)
+            plans = replay.plans(nodes, time, self.config.batch_size, terms)
+            # A GPU leaves the host's cores free, and takes a step as fast as one can be planned.
+            yield from planned_ahead(plans) if self._captures else plans

@@ -38,7 +38,7 @@ def compiled(tmp_path_factory):
         "-std=c++20 --expt-relaxed-constexpr --fatbin --keep --resource-usage -Werror all-warnings"
     )
     targets = [f"-gencode={target}" for target in TARGETS]
-    sources = [CSRC / "cuda" / f"{name}.cu" for name in ("encoding", "tower", "attention")]
+    sources = sorted(CSRC.glob("cuda/*.cu"))
     return folder, run("nvcc", *flags.split(), *targets, f"-I{CSRC}", *sources, cwd=folder)
 
 
@@ -49,7 +49,7 @@ def test_no_kernel_spills_registers_or_uses_a_stack(compiled, capsys):
         for symbol, target, _, spilled, registers in kernels:
             name = re.sub(r"void |\(anonymous namespace\)|\w*::|\(\w.*", "", run("c++filt", symbol))
             print(f"{name.strip():32}{target:8}{registers:>9}{spilled:>15}")
-    assert len(kernels) == 12 * len(TARGETS)
+    assert len(kernels) == 13 * len(TARGETS)
     assert {(stack, spilled) for _, _, stack, spilled, _ in kernels} == {("0", "0")}
 
 

@@ -20,6 +20,7 @@ from metatgn.memory.upload import StagingBuffer, Uploader
 from metatgn.models import MODELS, build_model
 from metatgn.task import Task
 from metatgn.training import Trainer
+from metatgn.training.network import NetworkTrainer
 
 
 class Tape(TorchDispatchMode):
@@ -75,7 +76,8 @@ def trainer(
     attention = {"neighbors": 3, "dropout": 0} if "dropout" in supported else {}
     config = Config(**{"model": "tgn", "dim": 6, "batch_size": 16} | attention | options)
     task = Task.make(data, config)
-    result = Trainer(build_model(config, task).to(device), task)
+    model = build_model(config, task).to(device)
+    result = NetworkTrainer(model, task, task.training) if config.blended else Trainer(model, task)
     result.capture = captured
     return result
 
@@ -141,10 +143,14 @@ def test_captured_training_equals_direct_training_on_the_cpu(device):
         {"model": "jodie"},
         {"model": "tgat", "node_features": 2},
         {"events": 900, "batch_size": 66},
+        {"model": "blend"},
+        {"model": "blend", "features": 0, "node_features": 2},
+        {"model": "ids"},
     ],
     ids=str,
 )
-def test_capture_changes_nothing_that_is_learnt(torch_device, options):
+def test_capture_changes_nothing_that_is_learnt(torch_device, options, monkeypatch):
+    monkeypatch.setattr("metatgn.models.identity._POOL_DROPOUT", 0)
     captured, direct = trainer(torch_device, **options), trainer(captured=False, **options)
     check_same_training(captured, direct, epochs=(1, 2))
 
@@ -164,8 +170,10 @@ def test_crowded_steps_run_between_captured_ones(torch_device):
 
 
 @pytest.mark.usefixtures("taped")
-def test_a_resumed_captured_epoch_gives_the_same_bits(torch_device):
-    first, resumed = (trainer(torch_device, 900, dropout=0.2, batch_size=66) for _ in range(2))
+@pytest.mark.parametrize("model", ["tgn", "blend"])
+def test_a_resumed_captured_epoch_gives_the_same_bits(torch_device, model):
+    options = {"model": model, "dropout": 0.2, "batch_size": 66}
+    first, resumed = (trainer(torch_device, 900, **options) for _ in range(2))
     first.epoch(1)
     resumed.model.load_state_dict(first.model.state_dict())
     for name, tensor in resumed.optimizer.state().items():
@@ -198,11 +206,12 @@ def test_a_step_follows_the_device_of_the_model_and_reads_nothing_back(model, mo
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_the_host_never_waits_for_a_result_inside_an_epoch():
+@pytest.mark.parametrize("model", ["tgn", "blend"])
+def test_the_host_never_waits_for_a_result_inside_an_epoch(model):
     def forbid_waiting(_, done, total):
         torch.cuda.set_sync_debug_mode("error" if done < total else "default")
 
     try:
-        assert trainer("cuda", 900, dropout=0.1).epoch(1, forbid_waiting) > 0
+        assert trainer("cuda", 900, model=model, dropout=0.1).epoch(1, forbid_waiting) > 0
     finally:
         torch.cuda.set_sync_debug_mode("default")

@@ -127,10 +127,13 @@ def test_attention_takes_more_neighbours_than_a_block_has_threads(device):
 
 
 def test_an_ordered_gather_has_the_gradient_of_index_select(device):
-    rows = torch.randn(7, 3, dtype=torch.float64, device=device, requires_grad=True)
-    index = torch.tensor([5, 1, 5, 2, 5, 1], dtype=torch.int32, device=device)
-    assert torch.equal(ops.OrderedGather(index)(rows=rows), rows[index])
-    assert torch.autograd.gradcheck(lambda given: ops.OrderedGather(index)(rows=given), rows)
+    rows = torch.randn(7, 100, device=device, requires_grad=True)
+    index = torch.tensor([6, *[5, 1, 5, 2, 5, 1] * 8, 0], dtype=torch.int32, device=device)
+    actual, expected = ops.OrderedGather(index)(rows=rows), rows[index]
+    assert torch.equal(actual, expected)
+    d_result = torch.randn_like(actual)
+    gradients = (torch.autograd.grad(result, rows, d_result) for result in (actual, expected))
+    assert_close(*gradients)
 
 
 def test_attention_without_projected_neighbours_is_ordinary_multi_head_attention():

@@ -49,11 +49,17 @@ def test_the_networks_gradient_is_autograds_of_the_stated_loss(device):
         expected += torch.cat([logits[row, :1], false]).logsumexp(0) - logits[row, 0]
     assert_close(actual, expected)
     weights = [table, *network.optimizer.weights]
-    (sparse, *found), (dense, *wanted) = (
+    (of_ids, *found), (plain, *wanted) = (
         torch.autograd.grad(loss, weights, retain_graph=True) for loss in (actual, expected)
     )
-    assert sparse.is_sparse
-    assert_close([sparse.to_dense()[:-1], *found], [dense[:-1], *wanted], rtol=1e-3, atol=1e-5)
+    assert_close([of_ids[:-1], *found], [plain[:-1], *wanted], rtol=1e-3, atol=1e-5)
+
+    # Adagrad's first step, from the dense gradient. The last row stands for new nodes.
+    plain[-1] = 0
+    squares = plain.square().mean(1)
+    stepped = table - 100 * CONFIG.lr * plain / (squares[:, None] + 0.01).sqrt()
+    network._learn(step, padded=False)
+    assert_close([model.embedding.ids.squares, table], [squares, stepped], rtol=1e-3, atol=1e-5)
 
 
 def test_a_blend_trains_and_ranks_alike_by_rows_or_by_shared_candidates(device):
