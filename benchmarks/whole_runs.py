@@ -2,7 +2,7 @@
 
     python benchmarks/whole_runs.py --python /path/to/other/venv/bin/python
 
-Each is a whole command, start-up included.
+Each is a whole command. The start-up that it includes, which is mostly torch's, is timed too.
 """
 
 import argparse
@@ -19,10 +19,13 @@ import pandas as pd
 import streams
 
 PROGRAM = "import sys; from metatgn.cli.app import program; sys.exit(program())"
+START_UP = "import metatgn.cli.app; metatgn.evaluate; print({})"
 
 
-def timed(python: str, home: str, *arguments: str) -> tuple[float, dict[str, Any]]:
-    command, started = [python, "-c", PROGRAM, *arguments, "--json"], time.perf_counter()
+def timed(
+    python: str, home: str, *arguments: str, program: str = PROGRAM
+) -> tuple[float, dict[str, Any]]:
+    command, started = [python, "-c", program, *arguments, "--json"], time.perf_counter()
     environment = os.environ | {"METATGN_HOME": home}
     done = subprocess.run(command, capture_output=True, check=True, env=environment, cwd=home)
     return time.perf_counter() - started, json.loads(done.stdout)
@@ -35,7 +38,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
     arguments = parser.parse_args()
 
-    print("| stream | side | train, s | epochs | evaluate, s | MRR |\n" + "|---" * 6 + "|")
+    columns = "stream | side | train, s | epochs | evaluate, s | start-up, s | MRR"
+    print(f"| {columns} |\n" + "|---" * 7 + "|")
     for name in arguments.streams.split(","):
         data = streams.load(name, arguments.data)
         table = pd.DataFrame({"src": data.src, "dst": data.dst, "time": data.time})
@@ -45,7 +49,8 @@ def main() -> None:
                 timed(python, home, "prepare", "events.parquet", "--no-bipartite")
                 training, run = timed(python, home, "train", "--out", "run")
                 ranking, result = timed(python, home, "evaluate", "run", "--candidates", "all")
-            figures = f"{training:.1f} | {len(run['epochs'])} | {ranking:.1f}"
+                start_up, _ = timed(python, home, program=START_UP)
+            figures = f"{training:.1f} | {len(run['epochs'])} | {ranking:.1f} | {start_up:.1f}"
             print(f"| {name} | {side} | {figures} | {result['test']['mrr']:.4f} |", flush=True)
 
 

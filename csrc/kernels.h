@@ -216,6 +216,18 @@ struct DecoderBackward : Decoder {
   DecoderWeights<float> d_weights;  // out
 };
 
+// The count layers of a blend, for scoring. Each source has the same number of pairs:
+//   outputs = output x relu(middle x relu(candidate x the pair's features + its source's share))
+struct CountLayers {
+  Matrix<const float> features;   // [pairs, features]
+  Matrix<const float> shares;     // [sources, first width]
+  Matrix<const float> candidate;  // [first width, features]
+  Matrix<const float> middle;     // [second width, first width]
+  Matrix<const float> output;     // [outputs, second width]
+  Span<const float> middle_bias, output_bias;
+  Matrix<float> outputs;  // out [pairs, outputs]
+};
+
 // A tower whose message is the other end's state plus its attention over its neighbours, as in
 // DyRep. There is one query for each update, and a head has its share of the dim units.
 struct DyRep {
@@ -263,6 +275,7 @@ struct Backend {
   void (*layer_backward)(const LayerBackward&, Launch) = nullptr;
   void (*decoder_forward)(const DecoderForward&, Launch) = nullptr;
   void (*decoder_backward)(const DecoderBackward&, Launch) = nullptr;
+  void (*counts_forward)(const CountLayers&, Launch) = nullptr;
   void (*dyrep_forward)(const DyRepForward&, Launch) = nullptr;
   void (*dyrep_backward)(const DyRepBackward&, Launch) = nullptr;
 };

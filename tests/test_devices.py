@@ -130,6 +130,7 @@ def test_a_gpu_is_checked_until_it_passes_and_never_used_before(monkeypatch):
         ("decoder_forward", "logits", "decoder"),
         ("move_rows", "target", "GRU tower"),
         ("sum_readers", "sums", "gather"),
+        ("counts_forward", "outputs", "count layers"),
     ],
 )
 def test_the_check_notices_each_kernel_going_wrong(monkeypatch, kernel, output, blamed):

@@ -245,6 +245,22 @@ inline DecoderBackward read_decoder_backward(const Arguments& in) {
           Weights<float>{in, "d_"}.of_decoder(args)};
 }
 
+inline CountLayers read_count_layers(const Arguments& in) {
+  const Weights<const float> weights{in};
+  CountLayers args{};
+  args.features = in.matrix<const float>("features");
+  args.shares = in.matrix<const float>("shares");
+  in.check(args.shares.rows > 0 && args.features.rows % args.shares.rows == 0, "features",
+           "has the wrong shape");
+  args.candidate = weights.weight("candidate", args.shares.cols, args.features.cols);
+  args.middle = weights.weight("middle", kAny, args.shares.cols);
+  args.output = weights.weight("output", kAny, args.middle.rows);
+  args.middle_bias = weights.bias("middle", args.middle.rows);
+  args.output_bias = weights.bias("output", args.output.rows);
+  args.outputs = in.matrix<float>("outputs", args.features.rows, args.output.rows);
+  return args;
+}
+
 inline DyRep read_dyrep(const Arguments& in, const Tower& tower, const Attention& attention) {
   in.check(attention.queries() == tower.inputs.rows, "neighbor_rows", "has the wrong shape");
   in.matrix<const float>("states", tower.rows.rows, tower.dim());

@@ -4,9 +4,11 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "binding/arrays.h"
 #include "counts/baselines.h"
+#include "cpu/team.h"
 #include "require.h"
 
 namespace py = pybind11;
@@ -14,6 +16,8 @@ using namespace py::literals;
 
 namespace metatgn {
 namespace {
+
+constexpr int64_t kCandidatesWorthAThread = 256;
 
 // Checks the nodes, and makes room for them.
 template <class Counting>
@@ -30,7 +34,7 @@ template <class Counting>
 py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<int32_t>& dst,
                    const Array<double>& stamps, const Array<int64_t>& before,
                    const Array<int32_t>& sources, const Array<int32_t>& candidates,
-                   const Array<double>& query_stamps) {
+                   const Array<double>& query_stamps, int threads) {
   const py::ssize_t queries = sources.size();
   require(dst.size() == src.size() && stamps.size() == src.size(), "events differ in length");
   require(before.size() == queries && query_stamps.size() == queries, "queries differ in length");
@@ -45,13 +49,27 @@ py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<in
   const py::ssize_t width = candidates.shape(1), stride = candidates.shape(0) > 1 ? width : 0;
   Array<float> of_sources({queries, py::ssize_t{Counting::kOfSource}});
   Array<float> of_candidates({queries, width, py::ssize_t{Counting::kOfCandidate}});
+  threads = std::clamp<int64_t>(width / kCandidatesWorthAThread, 1, std::max(threads, 1));
+  const auto query = [&](py::ssize_t i) {
+    return std::tuple{sources.data()[i], query_stamps.data()[i], before.data()[i]};
+  };
   int64_t added = 0;
   for (py::ssize_t i = 0; i < queries; ++i) {
     for (; added < before.data()[i]; ++added)
       counting.add(src.data()[added], dst.data()[added], stamps.data()[added]);
-    counting.describe(sources.data()[i], view(candidates).subspan(i * stride, width),
-                      query_stamps.data()[i], of_sources.mutable_data() + i * Counting::kOfSource,
-                      of_candidates.mutable_data() + i * width * Counting::kOfCandidate);
+    const int32_t source = sources.data()[i];
+    const double stamp = query_stamps.data()[i];
+    // The events of a basket share their paths.
+    if (i == 0 || query(i) != query(i - 1)) counting.look_from(source, stamp, width);
+    counting.describe_source(source, stamp, of_sources.mutable_data() + i * Counting::kOfSource);
+    const auto asked = view(candidates).subspan(i * stride, width);
+    float* features = of_candidates.mutable_data() + i * width * Counting::kOfCandidate;
+    team::run(threads, [&] {
+      team::own_part(0, width, width, [&](int64_t first, int64_t count) {
+        counting.describe(source, asked.subspan(first, count), stamp,
+                          features + first * Counting::kOfCandidate);
+      });
+    });
   }
   return py::make_tuple(of_sources, of_candidates);
 }
@@ -62,7 +80,7 @@ py::class_<Counting> bind(py::module_& module, const char* name) {
   bound.attr("OF_SOURCE") = Counting::kOfSource;
   bound.attr("OF_CANDIDATE") = Counting::kOfCandidate;
   return bound.def("describe", &describe<Counting>, "src"_a, "dst"_a, "stamps"_a, "before"_a,
-                   "sources"_a, "candidates"_a, "query_stamps"_a);
+                   "sources"_a, "candidates"_a, "query_stamps"_a, "threads"_a = 1);
 }
 
 }  // namespace

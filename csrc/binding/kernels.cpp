@@ -46,6 +46,7 @@ void bind_kernels(py::module_& module) {
   bind(module, "layer_backward", read_layer_backward, &Backend::layer_backward);
   bind(module, "decoder_forward", read_decoder_forward, &Backend::decoder_forward);
   bind(module, "decoder_backward", read_decoder_backward, &Backend::decoder_backward);
+  bind(module, "counts_forward", read_count_layers, &Backend::counts_forward);
   bind(module, "dyrep_forward", read_dyrep_forward, &Backend::dyrep_forward);
   bind(module, "dyrep_backward", read_dyrep_backward, &Backend::dyrep_backward);
 

@@ -48,7 +48,8 @@ void Baselines::add(int32_t u, int32_t v, double) {
   if (latest_.size() > kWindows[2]) latest_.pop_back();
 }
 
-void Baselines::spread(int32_t u) {
+void Baselines::look_from(int32_t u, double, size_t candidates) {
+  graph_.look_from(as_source(u), candidates);
   own_.clear();
   peers_.clear();
   const auto& past = past_[u];
@@ -64,10 +65,8 @@ void Baselines::spread(int32_t u) {
   for (const int32_t peer : peers_.nodes()) peers_.at(peer) *= graph_.degree_weight(peer);
 }
 
-void Baselines::describe(int32_t u, std::span<const int32_t> candidates, double, float*,
-                         float* features) {
-  spread(u);
-  graph_.look_from(as_source(u), candidates.size());
+void Baselines::describe(int32_t u, std::span<const int32_t> candidates, double,
+                         float* features) const {
   for (const int32_t v : candidates) {
     if (v < 0) {
       features = std::fill_n(features, kOfCandidate, 0.0f);

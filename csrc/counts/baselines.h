@@ -21,8 +21,11 @@ class Baselines {
   size_t nodes() const { return past_.size(); }
   void resize(size_t nodes);
   void add(int32_t u, int32_t v, double stamp);
-  void describe(int32_t u, std::span<const int32_t> candidates, double stamp, float* of_source,
-                float* of_candidates);
+  // As for `Counts`.
+  void look_from(int32_t u, double stamp, size_t candidates);
+  void describe_source(int32_t, double, float*) const {}
+  void describe(int32_t u, std::span<const int32_t> candidates, double stamp,
+                float* features) const;
 
  private:
   struct Repeats {
@@ -31,8 +34,6 @@ class Baselines {
 
     float decayed_at(uint32_t sent_now) const;
   };
-
-  void spread(int32_t u);
 
   Graph graph_;
   std::vector<Repeats> repeats_;  // by pair

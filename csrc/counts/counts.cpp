@@ -1,7 +1,6 @@
 #include "counts/counts.h"
 
 #include <numbers>
-#include <utility>
 
 namespace metatgn {
 namespace {
@@ -39,20 +38,25 @@ void Counts::add(int32_t u, int32_t v, double stamp) {
   direction.sent = nodes_[u].sent.count, direction.times = times_[u].count;
 }
 
-void Counts::describe(int32_t u, std::span<const int32_t> candidates, double stamp,
-                      float* of_source, float* features) {
+void Counts::describe_source(int32_t u, double stamp, float* of_source) const {
   const Node& source = nodes_[u];
-  for (const Tally* tally :
-       {&source.sent, &source.received, &source.met, &std::as_const(times_[u])})
+  for (const Tally* tally : {&source.sent, &source.received, &source.met, &times_[u]})
     of_source = tally->describe(stamp, rates_, of_source);
   // The stream's pace is the age of its last event and its two shortest decayed counts. The rest of
   // its tally would only tell the time, and so mislead after training.
   float whole[Tally::kFeatures];
   all_.describe(stamp, rates_, whole);
   put(Four{whole[2], whole[4] - 2, whole[5] - 2.5f, 0}, of_source);
+}
 
+void Counts::look_from(int32_t u, double stamp, size_t candidates) {
   paths_.spread(graph_, u, stamp);
-  graph_.look_from(u, candidates.size());
+  graph_.look_from(u, candidates);
+}
+
+void Counts::describe(int32_t u, std::span<const int32_t> candidates, double stamp,
+                      float* features) const {
+  const Node& source = nodes_[u];
   static constexpr Pair kNeverMet{};
   for (const int32_t v : candidates) {
     if (v < 0) {

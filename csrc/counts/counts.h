@@ -27,9 +27,13 @@ class Counts {
   void resize(size_t nodes);
   void add(int32_t u, int32_t v, double stamp);
 
-  // A candidate of -1 gets zeros, as one with no events does.
-  void describe(int32_t u, std::span<const int32_t> candidates, double stamp, float* of_source,
-                float* of_candidates);
+  void describe_source(int32_t u, double stamp, float* of_source) const;
+
+  // Follow the paths from u. Until the next `add`, any thread may then describe its candidates, of
+  // which about so many are expected. One of -1 gets zeros, as one with no events does.
+  void look_from(int32_t u, double stamp, size_t candidates);
+  void describe(int32_t u, std::span<const int32_t> candidates, double stamp,
+                float* features) const;
 
  private:
   struct Node {

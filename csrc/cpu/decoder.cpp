@@ -1,4 +1,4 @@
-// The decoder of links: a chunk of pairs goes through both layers while it is in cache.
+// The decoders of links: a chunk of pairs goes through all layers while it is in cache.
 #include "cpu/gradients.h"
 #include "cpu/tile.h"
 
@@ -92,6 +92,24 @@ void decoder_backward(const DecoderBackward& args, Launch launch) {
     });
     for (const Gradient* sum : {&d_source, &d_candidate, &d_history, &d_history_output, &d_output})
       sum->write();
+  });
+}
+
+void counts_forward(const CountLayers& args, Launch launch) {
+  const int64_t pairs = args.features.rows, each = pairs / args.shares.rows;
+  team::run(fitted(launch, pairs, 4 * kChunk).threads, [&] {
+    const Product candidate(args.candidate, true), middle(args.middle, true);
+    const Product output(args.output, true);
+    const Rows first_units(kChunk, args.middle.cols), second_units(kChunk, args.middle.rows);
+    team::own_part(0, pairs, kChunk, [&](int64_t first, int64_t count) {
+      for (int64_t i = 0; i < count; ++i)
+        copy_row(args.shares[(first + i) / each], args.shares.cols, first_units[i]);
+      candidate.add(count, from(args.features, first), from(first_units, 0));
+      rectify(first_units.part(0, count), first_units.part(0, count));
+      middle.set(count, from(first_units, 0), from(second_units, 0), args.middle_bias.data);
+      rectify(second_units.part(0, count), second_units.part(0, count));
+      output.set(count, from(second_units, 0), from(args.outputs, first), args.output_bias.data);
+    });
   });
 }
 

@@ -18,6 +18,7 @@ void layer_forward(const LayerForward& args, Launch launch);
 void layer_backward(const LayerBackward& args, Launch launch);
 void decoder_forward(const DecoderForward& args, Launch launch);
 void decoder_backward(const DecoderBackward& args, Launch launch);
+void counts_forward(const CountLayers& args, Launch launch);
 void dyrep_forward(const DyRepForward& args, Launch launch);
 void dyrep_backward(const DyRepBackward& args, Launch launch);
 

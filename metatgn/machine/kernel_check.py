@@ -26,6 +26,7 @@ from metatgn.memory import (
 )
 from metatgn.memory.attention import Attention, AttentionLayer, Neighborhood
 from metatgn.memory.capture import captured
+from metatgn.models.blend import CountLayers
 from metatgn.models.decoders import TwoLayers
 
 TOLERANCE = 5e-3
@@ -49,6 +50,7 @@ def kernel_errors(device: torch.device) -> dict[str, float]:
             "tanh tower": rnn.tower_error(),
             "attention": gru.attention_error(),
             "decoder": _decoder_error(device),
+            "count layers": _count_layers_error(device),
             "gather": _gather_error(device),
             "captured step": gru.capture_error(),
             "attention context": gru.context_error(),
@@ -96,6 +98,15 @@ def _decoder_error(device: torch.device) -> float:
     return _error(
         _with_gradients(actual, embeddings, decoder), _with_gradients(wanted, embeddings, plain)
     )
+
+
+def _count_layers_error(device: torch.device) -> float:
+    plain, of_sources = CountLayers(), torch.randn(_BATCH, _core.Counts.OF_SOURCE)
+    of_candidates = torch.randn(_BATCH, 67, _core.Counts.OF_CANDIDATE)
+    layers = deepcopy(plain).to(device)
+    features = of_sources.to(device), of_candidates.to(device)
+    actual = layers.read_out(*features, layers.output.weight, layers.output.bias)
+    return _error([actual[..., 0]], [plain(of_sources, of_candidates)[0]])
 
 
 def _gather_error(device: torch.device) -> float:

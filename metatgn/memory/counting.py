@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from metatgn import _core
 from metatgn.clock import Clock
@@ -53,6 +54,7 @@ class Counter:
             sources=np.asarray(src, np.int32),
             candidates=np.asarray(candidates, np.int32),
             query_stamps=clock.stamps(time),
+            threads=torch.get_num_threads(),
         )
         self._counted = before[-1]
         return features

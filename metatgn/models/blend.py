@@ -1,9 +1,11 @@
 """The default model's decoder: layers on count features, and a gate that lets the network in."""
 
+import torch
 from torch import Tensor, nn
 
 from metatgn import _core
 from metatgn.config import Config
+from metatgn.memory import ops
 from metatgn.models.decoders import Decoder
 
 _FIRST_WIDTH, _SECOND_WIDTH = 64, 32
@@ -26,6 +28,28 @@ class CountLayers(nn.Module):
         hidden = self.middle(first.relu_()).relu_()
         return self.output(hidden).squeeze(2), hidden
 
+    @torch.no_grad()
+    def read_out(
+        self, of_sources: Tensor, of_candidates: Tensor, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        """A linear layer on the hidden units: [n, k, outputs]. On the CPU they never leave the
+        cache."""
+        if not ops.on_host(of_candidates):
+            return nn.functional.linear(self(of_sources, of_candidates)[1], weight, bias)
+        outputs = weight.new_empty(*of_candidates.shape[:2], len(weight))
+        ops.launch(
+            _core.counts_forward,
+            features=of_candidates.flatten(0, 1),
+            shares=self.source(of_sources),
+            candidate_weight=self.candidate.weight,
+            middle_weight=self.middle.weight,
+            middle_bias=self.middle.bias,
+            output_weight=weight,
+            output_bias=bias,
+            outputs=outputs.flatten(0, 1),
+        )
+        return outputs
+
 
 class Gate(nn.Linear):
     """What to add to the counts' logit. From their hidden units it decides, for each pair, how far
@@ -38,9 +62,11 @@ class Gate(nn.Linear):
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
-    def added(self, hidden: Tensor, affinity: Tensor) -> Tensor:
-        """`affinity` is the network's own logit. The offset takes off what both parts know."""
-        offset, trust = self(hidden).unbind(2)
+    @staticmethod
+    def added(outputs: Tensor, affinity: Tensor) -> Tensor:
+        """From the gate's `outputs`, and the network's own logit. The offset takes off what both
+        parts know."""
+        offset, trust = outputs.unbind(2)
         return _GATE_SCALE * offset.addcmul(trust, affinity)
 
 

@@ -42,18 +42,21 @@ class Blender:
         `embeddings` are the sources'. The other arguments are as for `Counter.describe`.
         """
         gate, device, is_shared = self._blend.gate, embeddings.device, len(candidates) == 1
-        of_counts = embeddings.new_empty(len(src), candidates.shape[1])
-        added = torch.empty_like(of_counts)
-        affinity = affinities(self._model, embeddings, candidates) if gate else added
-        for tile in tiles(of_counts.shape, PAIRS_IN_CACHE):
+        last_layers = [self._blend.counts.output, *([gate] if gate else [])]
+        weight = torch.cat([layer.weight for layer in last_layers])
+        bias = torch.cat([layer.bias for layer in last_layers])
+        outputs = embeddings.new_empty(len(src), candidates.shape[1], len(weight))
+        for tile in tiles(outputs.shape[:2], PAIRS_IN_CACHE):
             rows, columns = tile
             asked = candidates[:, columns] if is_shared else candidates[tile]
             features = self._counter.describe(events, src[rows], asked, time[rows])
-            on_device = (torch.from_numpy(part).to(device) for part in features)
-            of_counts[tile], hidden = self._blend.counts(*on_device)
-            if gate:
-                added[tile] = gate.added(hidden, affinity[tile])
-        return {"model": of_counts + added, "counts": of_counts} if gate else {"model": of_counts}
+            of_sources, of_candidates = (torch.from_numpy(part).to(device) for part in features)
+            outputs[tile] = self._blend.counts.read_out(of_sources, of_candidates, weight, bias)
+        of_counts = outputs[..., 0]
+        if not gate:
+            return {"model": of_counts}
+        added = gate.added(outputs[..., 1:], affinities(self._model, embeddings, candidates))
+        return {"model": of_counts + added, "counts": of_counts}
 
 
 @torch.no_grad()

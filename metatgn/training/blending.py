@@ -114,13 +114,14 @@ class BlendTrainer:
         affinity = affinities(self.model, sources, examples.candidates)
 
         def logits(rows: Tensor) -> Tensor:
-            return of_counts[rows] + gate.added(hidden.index_select(0, rows), affinity[rows])
+            return of_counts[rows] + gate.added(gate(hidden.index_select(0, rows)), affinity[rows])
 
         gate.reset_parameters()
         self._descend(gate, logits, examples, _GATE_STEPS, _GATE_RATE, silent)
         # A small stream gives the gate few steps, which wild affinities can throw off.
         with torch.no_grad():
-            gated = self.objective.loss(of_counts + gate.added(hidden, affinity), examples.terms)
+            added = gate.added(gate(hidden), affinity)
+            gated = self.objective.loss(of_counts + added, examples.terms)
             if gated > self.objective.loss(of_counts, examples.terms):
                 gate.reset_parameters()
 

@@ -7,6 +7,7 @@ from streams import awkward
 
 from metatgn import _core
 from metatgn.clock import Clock
+from metatgn.machine.devices import torch_threads
 from metatgn.memory.counting import CountedEvents, Counter
 
 NODES, SCALES = 14, [3.0, 10.0, 40.0, 200.0]
@@ -70,6 +71,13 @@ def test_a_candidate_gets_the_same_features_alone_or_among_all_in_any_order_of_q
         _, found = counter.describe(EVENTS, DATA.src[[event]], ALL, DATA.time[[event]])
         assert_array_equal(found[0], among_all[event])
     assert not describe(new, candidates=np.array([[-1, 13]]))[1].any()
+
+
+@pytest.mark.parametrize("new", [counts, _core.Baselines])
+def test_threads_that_share_a_long_list_of_candidates_give_the_same_features(new):
+    with torch_threads(3):
+        _, found = describe(new, candidates=np.tile(ALL, 71))
+    assert_array_equal(found, np.tile(describe(new)[1], (1, 71, 1)))
 
 
 def test_an_interrupted_query_counts_no_event_twice():
