@@ -35,6 +35,10 @@ def evaluate(
     exclude_seen: Annotated[
         bool, typer.Option("--exclude-seen", help="Rank new pairs only, against new pairs.")
     ] = False,
+    negatives_file: Annotated[
+        Path | None, typer.Option(help="Take the negatives from here: rows of event and dst.")
+    ] = None,
+    save_negatives: Annotated[Path | None, typer.Option(help="Write the negatives here.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Changes speed, not scores.")] = None,
     scores: Annotated[Path | None, typer.Option(help="Write each true event's score here.")] = None,
     details: Annotated[
@@ -47,7 +51,7 @@ def evaluate(
     """Score a run's test or validation events, beside the baselines."""
     from metatgn.data import check_output, write_table
 
-    for path in filter(None, (scores, details)):
+    for path in filter(None, (scores, details, save_negatives)):
         check_output(path, force)
     count: Any = int(candidates) if candidates and candidates.isdecimal() else candidates
     with progress_bars() as progress:
@@ -57,6 +61,7 @@ def evaluate(
             negatives=negatives,
             candidates=count,
             exclude_seen=exclude_seen,
+            negatives_file=negatives_file,
             batch_size=batch_size,
             device=device,
             progress=progress,
@@ -65,7 +70,10 @@ def evaluate(
         write_table(scores, result.table(), force=force)
     if details:
         write_table(details, result.details(), force=force)
-    title = f"{len(result.events):,} {split} events, {negatives} negatives"
+    if save_negatives:
+        write_table(save_negatives, result.negatives_tables(), force=force)
+    kind = "fixed" if negatives_file else negatives
+    title = f"{len(result.events):,} {split} events, {kind} negatives"
     shares = (
         "Destinations never seen before: {cold_positives:.1%} of true events, {cold_negatives:.1%} "
         "of negatives. Negatives filled at random: {filled_at_random:.1%}; missing: {missing:.1%}."

@@ -9,6 +9,7 @@ import numpy as np
 from metatgn.config import Negatives, Protocol, SplitName
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
+from metatgn.evaluation.candidates import DrawnDestinations, FixedNegatives
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
 from metatgn.scoring import Timeline
@@ -16,10 +17,8 @@ from metatgn.task import Task
 from metatgn.task.negatives import (
     NONE,
     Destinations,
-    EarlierDestinations,
     distinct,
     earlier_pairs,
-    fill_up,
 )
 
 Named = dict[str, np.ndarray]
@@ -74,6 +73,8 @@ class EvaluationPass:
     """Where the split begins. From here on, memory takes only `events`."""
     events: np.ndarray
     pool: np.ndarray
+    fixed: FixedNegatives | None = None
+    """Negatives from a file, in place of the strategy's."""
 
     @classmethod
     def of(
@@ -106,6 +107,8 @@ class EvaluationPass:
     @cached_property
     def negatives(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each event's negative source and destination, and whether it was drawn at random."""
+        if self.fixed:
+            return self.fixed.src, self.fixed.dst, np.zeros(len(self.events), bool)
         data = self.task.dataset
         destinations = Destinations(data, self.events, self.pool, avoid=self.protocol == "strict")
         src, dst = data.src[self.events], destinations.draw(1)[:, 0]
@@ -118,6 +121,13 @@ class EvaluationPass:
             np.where(filled, dst, data.dst[earlier]),
             filled,
         )
+
+    def false_destinations(self, candidates: int | None) -> DrawnDestinations | FixedNegatives:
+        """What each event is ranked among: that many, or all that the strategy offers."""
+        if self.fixed:
+            return self.fixed
+        first_from = None if self.strategy == "random" else self._first_pair_from
+        return DrawnDestinations(self.task.dataset, self.events, self.pool, candidates, first_from)
 
     @property
     def _first_pair_from(self) -> int:
@@ -136,11 +146,11 @@ class EvaluationPass:
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> dict[str, Scores]:
         data, (negative_src, negative_dst, _) = self.task.dataset, self.negatives
-        found = []
-        for rows, events in self._blocks(32, "Scoring", progress):
+        found, has_other_sources = [], (negative_src != data.src[self.events]).any()
+        for rows, events in self.blocks(32, "Scoring", progress):
             src, time = data.src[events], data.time[events]
             dst = np.column_stack([data.dst[events], negative_dst[rows]])
-            if self.strategy != "random":
+            if has_other_sources:
                 src = np.column_stack([src, negative_src[rows]]).ravel()
                 dst, time = dst.reshape(-1, 1), time.repeat(2)
             found.append({name: s.reshape(-1, 2) for name, s in scorer(src, dst, time).items()})
@@ -162,23 +172,16 @@ class EvaluationPass:
         With `every`, only one event in so many is ranked. With `exclude_seen`, no destination that
         the source has met takes part, which the scorer must tell by its "edgebank".
         """
-        data, count = self.task.dataset, min(candidates or len(self.pool), len(self.pool))
-        at_random, earlier = Destinations(data, self.events, self.pool, avoid=True), None
-        if self.strategy != "random":
-            earlier = EarlierDestinations(data, self.events, self._first_pair_from)
-            count = count if candidates else max(int(earlier.available.max()), 1)
+        draw = self.false_destinations(candidates)
         ranks, used, filled, of_events = [], [], [], []
-        for rows, events in self._blocks(count, "Ranking", progress, every):
-            if earlier or count < len(self.pool):
-                false = (earlier or at_random).draw(count, rows=rows)
-                offered = (false != NONE).sum(1)
-                if earlier and candidates:
-                    false = fill_up(false, at_random.draw(count, rows=rows))
-                contest = self._among_drawn(scorer, events, false)
-                filled.append((false != NONE).sum(1) - offered)
-            else:
-                contest = self._among_all(scorer, events, *at_random.baskets(rows))
+        for rows, events in self.blocks(draw.width, "Ranking", progress, every):
+            if isinstance(draw, DrawnDestinations) and draw.takes_whole_pool:
+                contest = self._among_all(scorer, events, *draw.at_random.baskets(rows))
                 filled.append(np.zeros(len(events), int))
+            else:
+                false, filled_at_random = draw(rows)
+                contest = self._among_drawn(scorer, events, false)
+                filled.append(filled_at_random)
             true_scores, false_scores, valid = contest
             if exclude_seen:
                 valid &= (false_scores["edgebank"] == 0) & (true_scores["edgebank"][:, None] == 0)
@@ -218,9 +221,10 @@ class EvaluationPass:
         true_scores = {name: found[basket, column] for name, found in scores.items()}
         return true_scores, {name: found[rows] for name, found in scores.items()}, valid[rows]
 
-    def _blocks(
-        self, width: int, task: str, progress: Progress, every: int = 1
+    def blocks(
+        self, width: int, task: str = "", progress: Progress = silent, every: int = 1
     ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Rows of the pass with their events, few enough to hold that many pairs for each."""
         size, total = max(_PAIRS_AT_ONCE // width, 1) * every, len(self.events)
         for first in range(0, total, size):
             progress(task, first, total)

@@ -1,6 +1,7 @@
 """A whole evaluation: the model and the baselines, on all events and on some kinds of them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -9,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatgn.config import Negatives, SplitName
-from metatgn.data import Dataset
+from metatgn.data import Dataset, Source
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
 from metatgn.evaluation.baselines import Baselines
 from metatgn.evaluation.metrics import Metrics
+from metatgn.evaluation.negatives_file import negatives_tables, with_negatives_from
 from metatgn.evaluation.passes import EvaluationPass, Ranks, Scorer, Scores
 from metatgn.models import Model
 from metatgn.progress import Progress, silent
@@ -45,6 +47,8 @@ class Evaluation:
     ranked among, the share of them `filled_at_random`, and the share of events `unranked`."""
     passes: list[tuple[EvaluationPass, dict[str, Scores]]]
     """The pass over all events, and under the published protocol the one over the inductive."""
+    candidates: int | Literal["all"] | None
+    """As they were asked for."""
 
     @property
     def dataset(self) -> Dataset:
@@ -84,6 +88,10 @@ class Evaluation:
             tables.append(pa.table(columns))
         return pa.concat_tables(tables)
 
+    def negatives_tables(self) -> Iterator[pa.Table]:
+        """The negatives of the pass over all events, in pieces, as `negatives_file` takes them."""
+        return negatives_tables(self.passes[0][0], self.candidates)
+
     def to_json(self) -> dict[str, Any]:
         names = ("split", "test", "inductive", "repeat", "new", "baselines", "negatives", "ranking")
         return {name: getattr(self, name) for name in names} | {
@@ -111,10 +119,15 @@ class Evaluator:
         split: SplitName = "test",
         negatives: Negatives = "random",
         batch_size: int | None = None,
+        negatives_file: Source | None = None,
     ) -> None:
         _check_pass(split, negatives, batch_size)
         self._model, self._split, self._batch_size = model, split, batch_size
         self._main = EvaluationPass.of(task, model.config.protocol, split, negatives)
+        if negatives_file is not None:
+            if negatives != "random":
+                raise InputError("--negatives-file gives the negatives. Drop --negatives.")
+            self._main = with_negatives_from(negatives_file, self._main)
         self._baselines = Baselines(task)
         self._main_scorer = self._scorer(self._main)
 
@@ -124,10 +137,18 @@ class Evaluator:
         exclude_seen: bool = False,
         progress: Progress = silent,
     ) -> Evaluation:
-        _check_ranking(candidates, exclude_seen, self._main.strategy)
         main, protocol = self._main, self._main.protocol
+        if main.fixed:
+            if candidates is not None:
+                raise InputError("--negatives-file gives the candidates. Drop --candidates.")
+            if exclude_seen and not main.fixed.width:
+                raise InputError(
+                    "--exclude-seen applies to ranking, and the file has none to rank."
+                )
+            candidates = "all" if main.fixed.width else None
+        _check_ranking(candidates, exclude_seen, main.strategy)
         scorers = [(main, self._main_scorer)]
-        if protocol == "published" and main.inductive.any():
+        if protocol == "published" and main.inductive.any() and not main.fixed:
             inductive_pass = main.inductive_pass()
             scorers.append((inductive_pass, self._scorer(inductive_pass)))
 
@@ -163,6 +184,7 @@ class Evaluator:
             negatives=_describe_negatives(main, passes[0][1]["popularity"]),
             ranking=ranking,
             passes=passes,
+            candidates=candidates,
         )
 
     def rank_sample(self, progress: Progress = silent) -> dict[str, Any] | None:
@@ -230,7 +252,7 @@ def _describe_negatives(one_pass: EvaluationPass, popularity: Scores) -> dict[st
     """Shares of the events. A destination is cold until its first event."""
     _, dst, at_random = one_pass.negatives
     return {
-        "strategy": one_pass.strategy,
+        "strategy": "file" if one_pass.fixed else one_pass.strategy,
         "filled_at_random": 0.0 if one_pass.strategy == "random" else float(at_random.mean()),
         "missing": float(np.mean(dst == NONE)),
         "cold_positives": float(np.mean(popularity.positive == 0)),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
+from metatgn.data import Source
 from metatgn.errors import StorageError
 from metatgn.evaluation import Evaluation, Evaluator
 from metatgn.evaluation.metrics import Metrics
@@ -118,6 +119,7 @@ def evaluate(
     negatives: Negatives = "random",
     candidates: int | Literal["all"] | None = None,
     exclude_seen: bool = False,
+    negatives_file: Source | None = None,
     batch_size: int | None = None,
     device: Device = "auto",
     progress: Progress = silent,
@@ -126,7 +128,8 @@ def evaluate(
 
     `candidates` adds MRR, Hits@10 and NDCG@10, ranking each event among that many false
     destinations. With `exclude_seen`, only new pairs are ranked, and only against new pairs.
+    `negatives_file` gives both kinds of negative, as a path or a table.
     """
     run = Run.open(run, device)
-    evaluator = Evaluator(run.model, run.task, split, negatives, batch_size)
+    evaluator = Evaluator(run.model, run.task, split, negatives, batch_size, negatives_file)
     return evaluator.evaluate(candidates, exclude_seen, progress)
