@@ -59,12 +59,18 @@ void add_lists(py::dict& members, const std::string& prefix, const NeighborLists
   members[(prefix + "reader_positions").c_str()] = to_array(lists.readers.positions);
 }
 
+// It works on copies, which no other Python thread can change after their check.
+Plan step_without_gil(Planner& planner, const Predictions& asked, int threads) {
+  const std::vector ticks(asked.ticks.begin(), asked.ticks.end());
+  const std::vector stamps(asked.stamps.begin(), asked.stamps.end());
+  const std::vector nodes(asked.nodes.begin(), asked.nodes.end());
+  const py::gil_scoped_release released;
+  return planner.step({ticks, stamps, nodes, asked.width}, threads);
+}
+
 py::dict step(Planner& planner, const Array<int32_t>& nodes, const Array<Tick>& ticks,
               const Array<double>& stamps, int threads) {
-  const Plan plan = [&, asked = predictions(nodes, ticks, stamps)] {
-    const py::gil_scoped_release others_may_run;
-    return planner.step(asked, threads);
-  }();
+  const Plan plan = step_without_gil(planner, predictions(nodes, ticks, stamps), threads);
   const py::ssize_t updates = plan.gaps.size(), width = planner.queries(nodes.shape(1));
   const std::vector<py::ssize_t> by_prediction{plan.predictions, width};
   py::dict members("loads"_a = to_array(plan.loads), "row_nodes"_a = to_array(plan.row_nodes),
