@@ -15,7 +15,7 @@ from processes import command
 import metatgn
 from metatgn.config import command_line
 
-MODELS = "tgn", "dyrep", "jodie", "tgat", "ctdne", "edgebank"
+MODELS = "blend", "tgn", "dyrep", "jodie", "tgat", "edgebank"
 Call = tuple[str, list[str], dict[str, Any]]
 
 
@@ -29,13 +29,13 @@ def calls(models: list[str]) -> dict[str, Call]:
             f"train, {name}": ("train", ["events"], {"model": name, "out": name} | once)
             for name in models
         },
-        "evaluate": ("evaluate", ["tgn"], {}),
-        "classify": ("classify", ["tgn"], {}),
-        "score": ("score", ["tgn", "new.csv"], writes),
-        "recommend": ("recommend", ["tgn"], {"sources": "sources.csv"} | writes),
-        "embed": ("embed", ["tgn"], writes),
-        "update": ("update", ["tgn", "new.csv"], {}),
-        "report": ("report", ["tgn"], writes | {"out": "page.html"}),
+        "evaluate": ("evaluate", ["blend"], {}),
+        "classify": ("classify", ["blend"], {}),
+        "score": ("score", ["blend", "new.csv"], writes),
+        "recommend": ("recommend", ["blend"], {"sources": "sources.csv"} | writes),
+        "embed": ("embed", ["blend"], writes),
+        "update": ("update", ["blend", "new.csv"], {}),
+        "report": ("report", ["blend"], writes | {"out": "page.html"}),
     }
 
 
@@ -65,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", default="manufacturing,mathoverflow", help="from streams.py")
     parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
-    parser.add_argument("--models", default=",".join(MODELS), help="tgn must be among them")
+    parser.add_argument("--models", default=",".join(MODELS), help="blend must be among them")
     arguments = parser.parse_args()
     files = arguments.data.resolve()
     for name in dir(metatgn):

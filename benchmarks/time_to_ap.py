@@ -53,7 +53,7 @@ def main() -> None:
     for name in arguments.streams.split(","):
         task = Task.make(streams.load(name, arguments.data), Config())
         target, _, slow = first = peer(task, arguments.lr, arguments.patience, arguments.epochs)
-        rows = {"pyg": first, "default": own(task, target, Config())}
+        rows = {"pyg": first, "history": own(task, target, Config(model="tgn"))}
         rows["no-history"] = own(task, target, Config(history=False))
         for trainer, (ap, epochs, seconds) in rows.items():
             figures = f"{100 * ap:.2f} | {epochs} | {seconds:.1f} | {slow / seconds:.1f}x"

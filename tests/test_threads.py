@@ -5,6 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from streams import communities
+
+from metatgn import _core
+from metatgn.config import Config
+from metatgn.models import build_model
+from metatgn.task import Task
+from metatgn.training.blending import BlendTrainer
 
 CROWDED = """
 import os, time
@@ -36,3 +43,14 @@ while threads() > calm:
 )
 def test_spinning_backs_off_while_threads_queue_and_no_result_changes():
     assert subprocess.run([sys.executable, "-c", CROWDED], timeout=120).returncode == 0
+
+
+def test_each_step_of_a_fit_that_launches_no_kernel_looks_for_crowding(monkeypatch):
+    steps, looks = [], []
+    monkeypatch.setattr(_core, "back_off_if_crowded", lambda _: looks.append(len(steps)))
+    config = Config(model="counts")
+    task = Task.make(communities(600), config)
+    BlendTrainer(build_model(config, task), task).epoch(1, lambda *step: steps.append(step))
+    fitting = {i for i, (stage, *_) in enumerate(steps) if stage == "Fitting the counts"}
+    assert len(fitting) > 10
+    assert fitting <= set(looks)

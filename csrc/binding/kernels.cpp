@@ -3,6 +3,7 @@
 
 #include "binding/checks.h"
 #include "cpu/dispatch.h"
+#include "cpu/team.h"
 #include "cuda/backend.h"
 
 namespace py = pybind11;
@@ -50,6 +51,8 @@ void bind_kernels(py::module_& module) {
   bind(module, "dyrep_forward", read_dyrep_forward, &Backend::dyrep_forward);
   bind(module, "dyrep_backward", read_dyrep_backward, &Backend::dyrep_backward);
 
+  module.def("back_off_if_crowded",
+             [](uint16_t threads) { team::run(std::clamp<int>(threads, 1, 256), [] {}); });
   module.def("cuda_architectures", [] { return gpu_architectures; });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;

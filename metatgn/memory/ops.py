@@ -76,6 +76,15 @@ def launch(kernel: Callable[..., None], **arguments: Tensor | float) -> None:
         return kernel(device=device, stream=torch.cuda.current_stream().cuda_stream, **passed)
 
 
+def back_off_if_crowded() -> None:
+    """Stop torch's threads from spinning while another program takes their cores.
+
+    Each kernel does this. A loop of many small operations that launches none must call it, or it
+    can be tens of times slower on a shared machine.
+    """
+    _core.back_off_if_crowded(torch.get_num_threads())
+
+
 def encode(gaps: Tensor, frequencies: Tensor) -> Tensor:
     """cos(2 pi * gap * frequency) for each pair, in single precision however large the gap."""
     encoded = gaps.new_empty(gaps.shape[0], frequencies.shape[0], dtype=torch.float32)

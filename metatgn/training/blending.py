@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from metatgn import _core
 from metatgn.config import Augmentation
 from metatgn.feed import BLOCK, as_slice
+from metatgn.memory import ops
 from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
 from metatgn.models.blend import Blend
@@ -148,6 +149,7 @@ class BlendTrainer:
             *candidates.shape, _core.Counts.OF_CANDIDATE, dtype=torch.half
         )
         for rows, columns in tiles(candidates.shape, PAIRS_IN_CACHE):
+            ops.back_off_if_crowded()
             progress("Counting", rows.start, len(events))
             src, time = data.src[events[rows]], data.time[events[rows]]
             features = counter.describe(counted, src, candidates[rows, columns], time)
@@ -176,6 +178,7 @@ class BlendTrainer:
         batches = order.to(examples.of_sources.device).split(_BATCH)[:steps]
         optimizer, losses = Adam(module.parameters(), rate, 1e-8 * _BATCH, _WEIGHT_DECAY), []
         for step, rows in enumerate(batches):
+            ops.back_off_if_crowded()
             optimizer.lr = rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / len(batches))
             terms = {name: term[rows] for name, term in examples.terms.items()}
             loss = self.objective.loss(logits(rows), terms)
