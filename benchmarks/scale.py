@@ -93,7 +93,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (events, together, nodes, worst)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--millions", default="1,10,30", help="for events")
+    parser.add_argument("--millions", default="1,10", help="for events")
     parser.add_argument("--dim", type=int, default=16, help="for events and worst")
     arguments = parser.parse_args()
     for number, row in enumerate(parts[arguments.part](arguments)):

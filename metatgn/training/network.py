@@ -31,8 +31,10 @@ def shared_softmax(model: Model, step: Step) -> Tensor:
     nodes, log_q = nodes.long(), log_q.float().masked_fill(padding, -NEVER)
     sources, vectors = model.embed(step)[:, 0], model.candidate_vectors(nodes)
     true = (sources * vectors[:, 0]).sum(1) - log_q[:, 0]
-    false = torch.addmm(-log_q[:, 1:].flatten(), sources, vectors[:, 1:].flatten(0, 1).T)
-    false = false.masked_fill(nodes[:, :1] == nodes[:, 1:].flatten(), NEVER)
+    # A large batch brings more negatives than it needs, and their cost would grow as its square.
+    shared = np.s_[:: max(model.config.batch_size // SHARED_NEGATIVES, 1), 1:]
+    false = torch.addmm(-log_q[shared].flatten(), sources, vectors[shared].flatten(0, 1).T)
+    false = false.masked_fill(nodes[:, :1] == nodes[shared].flatten(), NEVER)
     losses = -torch.cat([true[:, None], false], 1).log_softmax(1)[:, 0]
     return losses.masked_fill(padding[:, 0], 0)
 

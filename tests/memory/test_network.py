@@ -1,6 +1,7 @@
 """The default model's network and blend, on each back end."""
 
 import numpy as np
+import pytest
 import torch
 from streams import awkward
 from torch.testing import assert_close
@@ -31,7 +32,9 @@ def plain_embedding(embedding, step):
     return attended + (pools * embedding.direct).sum(1) + embedding.running_means(state)
 
 
-def test_the_networks_gradient_is_autograds_of_the_stated_loss(device):
+@pytest.mark.parametrize(("shared", "every"), [(400, 1), (4, 4)])
+def test_the_networks_gradient_is_autograds_of_the_stated_loss(device, monkeypatch, shared, every):
+    monkeypatch.setattr("metatgn.training.network.SHARED_NEGATIVES", shared)
     model = build_model(CONFIG, TASK).to(device)
     network, data = BlendTrainer(model, TASK).network, TASK.dataset
     events = network.clean.event
@@ -45,7 +48,7 @@ def test_the_networks_gradient_is_autograds_of_the_stated_loss(device):
     candidates, log_q = step.plan.terms[:, 0].long(), step.plan.terms[:, 1].float()
     for row, source in enumerate(plain_embedding(model.embedding, step)):
         logits = table[candidates] @ source - log_q
-        false = logits[:, 1:][candidates[:, 1:] != candidates[row, 0]]
+        false = logits[::every, 1:][candidates[::every, 1:] != candidates[row, 0]]
         expected += torch.cat([logits[row, :1], false]).logsumexp(0) - logits[row, 0]
     assert_close(actual, expected)
     weights = [table, *network.optimizer.weights]
