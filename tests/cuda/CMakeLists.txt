@@ -22,3 +22,7 @@ set_source_files_properties(emulator/scheduler.cpp PROPERTIES COMPILE_OPTIONS -f
 
 target_link_libraries(_core PRIVATE emulated)
 target_compile_definitions(_core PRIVATE METATGN_CUDA)
+
+# pybind11 is slow to optimise, and no time is spent in it.
+file(GLOB bindings ${root}/csrc/binding/*.cpp)
+set_source_files_properties(${bindings} TARGET_DIRECTORY _core PROPERTIES COMPILE_OPTIONS -O0)
