@@ -79,6 +79,10 @@ class Nodes:
         keys = self._all_keys.take(np.asarray(numbers, np.int64))
         return pc.utf8_slice_codeunits(keys, 1).cast(pa.string())
 
+    def ids_or_blanks(self, numbers: np.ndarray) -> pa.Array:
+        """The same, with a null for each -1."""
+        return pc.if_else(numbers < 0, None, self.ids(numbers.clip(min=0)))
+
     def number(self, ids: Any, side: Side) -> tuple[np.ndarray, "Nodes"]:
         """The numbers of `ids`, a list or an array, and the table extended by the unknown ones."""
         try:

@@ -28,11 +28,11 @@ def negatives_tables(
     """Each event's one negative for AP, and then any that it is ranked among."""
     data = one_pass.task.dataset
     negative_src, negative_dst, _ = one_pass.negatives
-    has_other_sources = (negative_src != data.src[one_pass.events]).any()
+    has_other_sources = one_pass.has_other_sources
 
     def table(events: np.ndarray, src: np.ndarray, dst: np.ndarray, use: str) -> pa.Table:
         ids = data.nodes.ids
-        columns = {"event": events, "dst": pc.if_else(dst == NONE, None, ids(dst.clip(min=0)))}
+        columns = {"event": events, "dst": data.nodes.ids_or_blanks(dst)}
         if has_other_sources:
             columns["src"] = ids(src)
         columns["true_dst"] = ids(data.dst[events])

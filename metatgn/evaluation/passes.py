@@ -122,6 +122,11 @@ class EvaluationPass:
             filled,
         )
 
+    @property
+    def has_other_sources(self) -> bool:
+        """Whether any negative has a source that is not its event's."""
+        return bool((self.negatives[0] != self.task.dataset.src[self.events]).any())
+
     def false_destinations(self, candidates: int | None) -> DrawnDestinations | FixedNegatives:
         """What each event is ranked among: that many, or all that the strategy offers."""
         if self.fixed:
@@ -146,7 +151,7 @@ class EvaluationPass:
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> dict[str, Scores]:
         data, (negative_src, negative_dst, _) = self.task.dataset, self.negatives
-        found, has_other_sources = [], (negative_src != data.src[self.events]).any()
+        found, has_other_sources = [], self.has_other_sources
         for rows, events in self.blocks(32, "Scoring", progress):
             src, time = data.src[events], data.time[events]
             dst = np.column_stack([data.dst[events], negative_dst[rows]])

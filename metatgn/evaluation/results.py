@@ -7,7 +7,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from metatgn.config import Negatives, SplitName
 from metatgn.data import Dataset, Source
@@ -78,8 +77,8 @@ class Evaluation:
             columns["repeat"] = scores["edgebank"].positive == 1
             columns["inductive"] = one_pass.inductive
             for end, nodes in ("src", negative_src), ("dst", negative_dst):
-                ids = self.dataset.nodes.ids(nodes.clip(min=0))
-                columns[f"negative_{end}"] = pc.if_else(missing, None, ids)
+                present = np.where(missing, NONE, nodes)
+                columns[f"negative_{end}"] = self.dataset.nodes.ids_or_blanks(present)
             for scorer, found in scores.items():
                 values = {"score": found.positive, "negative": found.negative, "rank": found.rank}
                 for what, column in values.items():

@@ -80,7 +80,7 @@ def back_off_if_crowded() -> None:
     """Stop torch's threads from spinning while another program takes their cores.
 
     Each kernel does this. A loop of many small operations that launches none must call it, or it
-    can be tens of times slower on a shared machine.
+    can be many times slower on a shared machine.
     """
     _core.back_off_if_crowded(torch.get_num_threads())
 
