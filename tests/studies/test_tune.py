@@ -65,14 +65,14 @@ def test_test_events_have_no_say(dataset):
 @pytest.mark.parametrize(
     ("options", "searched"),
     [
-        ({"lr": 0.01, "levels": 3}, {"magnitudes", "period"}),
-        ({"levels": 1}, {"magnitudes", "lr"}),
-        ({"model": "tgat", "select": "mrr"}, {"lr"}),
+        ({"lr": 0.01, "levels": 3}, ["magnitudes", "period"]),
+        ({"levels": 1}, ["lr", "magnitudes"]),
+        ({"model": "tgat", "select": "mrr"}, ["lr"]),
     ],
     ids=str,
 )
 def test_only_what_is_left_open_is_searched(options, searched):
-    assert metatgn.tune(communities(300), trials=1, **SMALL | options).best.keys() == searched
+    assert sorted(metatgn.tune(communities(300), trials=1, **SMALL | options).best) == searched
 
 
 def test_mistakes_are_named_before_any_trial(dataset, monkeypatch):
