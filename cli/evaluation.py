@@ -8,9 +8,9 @@ import typer
 from rich.table import Table
 
 import metatgn
-from metatgn.config import Negatives, SplitName
+from metatgn.config import SplitName
 
-from .options import DeviceOption, RunArgument
+from .options import Candidates, DeviceOption, NegativesOption, RunArgument, count_or_word
 from .output import Force, Json, finish, progress_bars, table
 
 _HEADINGS = {
@@ -27,11 +27,8 @@ _KINDS = {"test": "all", "repeat": "repeat pairs", "new": "new pairs", "inductiv
 def evaluate(
     run: RunArgument,
     split: Annotated[SplitName, typer.Option(help="The events to score.")] = "test",
-    negatives: Annotated[Negatives, typer.Option(help="How false events are drawn.")] = "random",
-    candidates: Annotated[
-        str | None,
-        typer.Option(metavar="K|all", help="Rank among this many, for MRR and the like."),
-    ] = None,
+    negatives: NegativesOption = "random",
+    candidates: Candidates = None,
     exclude_seen: Annotated[
         bool, typer.Option("--exclude-seen", help="Rank new pairs only, against new pairs.")
     ] = False,
@@ -53,13 +50,12 @@ def evaluate(
 
     for path in filter(None, (scores, details, save_negatives)):
         check_output(path, force)
-    count: Any = int(candidates) if candidates and candidates.isdecimal() else candidates
     with progress_bars() as progress:
         result = metatgn.evaluate(
             run,
             split=split,
             negatives=negatives,
-            candidates=count,
+            candidates=count_or_word(candidates),
             exclude_seen=exclude_seen,
             negatives_file=negatives_file,
             batch_size=batch_size,

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import typer
 
-from metatgn.config import PRESETS, Augmentation, Config, Device, Preset
+from metatgn.config import PRESETS, Augmentation, Config, Device, Negatives, Preset
 
 ALL_OPTIONS = frozenset(declared.name for declared in fields(Config))
 
@@ -28,6 +28,14 @@ Jobs = Annotated[
     int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
 ]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")]
+NegativesOption = Annotated[Negatives, typer.Option(help="How false events are drawn.")]
+Candidates = Annotated[
+    str | None, typer.Option(metavar="K|all", help="Rank among this many, for MRR and the like.")
+]
+
+
+def count_or_word(candidates: str | None) -> Any:
+    return int(candidates) if candidates and candidates.isdecimal() else candidates
 
 
 def with_options[Command: Callable[..., None]](

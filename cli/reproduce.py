@@ -1,5 +1,6 @@
 """The command that reproduces the paper's tables."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -9,9 +10,20 @@ import typer
 from rich.table import Table
 
 import metatgn
+from metatgn.errors import InputError
 from metatgn.studies.targets import NAMES, SET_BY_PAPER, SET_BY_ROWS, TARGETS
 
-from .options import ALL_OPTIONS, Jobs, Ray, with_options
+from .command import Command
+from .options import (
+    ALL_OPTIONS,
+    Candidates,
+    Jobs,
+    NegativesOption,
+    PresetOption,
+    Ray,
+    count_or_word,
+    with_options,
+)
 from .output import Force, Json, finish, note, progress_bars, table
 
 
@@ -26,6 +38,15 @@ def reproduce(
     models: Annotated[
         str | None, typer.Option(metavar="A,B", help=f"Only these of {', '.join(NAMES)}.")
     ] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(metavar='"NAME: FLAGS"', help="For compare: a name, and flags of train."),
+    ] = None,
+    coarse: Annotated[
+        bool, typer.Option("--coarse", help="Only a few points of figure3 and period.")
+    ] = False,
+    negatives: NegativesOption = "random",
+    candidates: Candidates = None,
     seeds: Annotated[int, typer.Option(help="Trials for each cell; the paper has 100.")] = 3,
     jobs: Jobs = None,
     ray: Ray = None,
@@ -35,9 +56,9 @@ def reproduce(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Reproduce the paper's tables and figure, with paired seeds. Stored trials are reused.
+    """Reproduce the paper's tables, or compare configurations of your own, with paired seeds.
 
-    An option holds for every row whose model supports it.
+    An option holds for every row whose model supports it. Stored trials are reused.
     """
     from metatgn.reporting.study_tables import LEGEND, grids, tables, warnings
 
@@ -48,6 +69,10 @@ def reproduce(
                 targets,
                 datasets,
                 models=models,
+                rows=_rows(row or []),
+                coarse=coarse,
+                negatives=negatives,
+                candidates=count_or_word(candidates),
                 seeds=seeds,
                 jobs=jobs,
                 ray=ray,
@@ -64,9 +89,34 @@ def reproduce(
     shown: list[Table | str] = []
     for target, by_dataset in grids(study).items():
         shown.append(f"{TARGETS[target].title}\n")
-        shown += (table(t.caption, t.columns, t.rows) for t in tables(target, by_dataset, seeds))
+        shown += (table(t.caption, t.columns, t.rows) for t in tables(by_dataset, seeds))
     legend = LEGEND.format(seeds=seeds)
     finish(as_json, study.to_json(), *shown, legend, *study.notes, f"Study: {study.path}")
     for warning in warnings(study):
         note(warning, "red")
     raise typer.Exit(0 if study.complete else 1)
+
+
+@with_options(ALL_OPTIONS)
+def _row(preset: PresetOption = None, **options: Any) -> None:
+    """The flags that a row may have."""
+
+
+def _rows(given: list[str]) -> dict[str, dict[str, Any]]:
+    app = typer.Typer(add_completion=False)
+    app.command(cls=Command, add_help_option=False)(_row)
+    parser, rows = typer.main.get_command(app), {}
+    for text in given:
+        name, colon, flags = (part.strip() for part in text.partition(":"))
+        if not colon or name in rows:
+            raise InputError(
+                f'Each --row takes a name of its own, a colon and flags, as in "small: --dim 32", '
+                f"not {text!r}."
+            )
+        try:
+            words = shlex.split(flags)
+        except ValueError as error:
+            raise InputError(f"In --row {text!r}: {error}.") from None
+        parsed = parser.make_context("--row", words).params
+        rows[name] = {option: value for option, value in parsed.items() if value is not None}
+    return rows

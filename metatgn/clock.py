@@ -61,3 +61,9 @@ class Clock:
     def frequencies(self, count: int) -> np.ndarray:
         """For the time encoding, in turns per stamp: from a mean gap to 100 training spans."""
         return np.geomspace(1, 0.01 / self.events, count) / (2 * np.pi)
+
+
+def short_frequencies(count: int) -> np.ndarray:
+    """A time encoding that tells only short gaps apart, up to some 200 mean gaps. Longer ones
+    shift when a stream's pace changes, which misleads a model that has nothing but its states."""
+    return np.geomspace(10, 0.03, count) / (2 * np.pi)

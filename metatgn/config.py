@@ -24,12 +24,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "protocol": "published",
         "history": False,
         "alternate": False,
-        "average": False,
         "hard_negatives": 0.0,
         "lr": 1e-3,
+        "epochs": 100,
     }
 }
 """A preset sets no tower option, because the tower's defaults are the paper's."""
+_PAPER_BY_MODEL = {
+    model: {"as_published": True, "lr": 3e-4, "patience": 20} for model in ("jodie", "dyrep")
+}
 
 BLENDS = ("blend", "ids", "counts")
 """The default model, the same without its memory, and the same without its network."""
@@ -136,6 +139,7 @@ class Config:
         None, "Model", "Latest neighbours read.", within=(1, 256), shown=_by_model("neighbors")
     )
     dropout: float = option(0.1, "Model", "On attention weights.")
+    as_published: bool = option(False, "Model", "JODIE or DyRep as DyGLib has it.")
     updates: Updates = option("exact", "Model", "batched is the published TGN's rule.")
     history: bool | None = option(None, "Model", "Counts and ages of each pair.", shown="on")
 
@@ -306,6 +310,15 @@ def _plain_values(pairs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: v.item() if hasattr(v, "item") else v for name, v in pairs.items()}
 
 
+def check_testing(negatives: str, candidates: int | str | None = None) -> None:
+    """Two options of `evaluate`, which a study must refuse before it trains."""
+    if negatives not in get_args(Negatives):
+        known = ", ".join(get_args(Negatives))
+        raise InputError(f"--negatives is one of {known}, not {negatives!r}.")
+    if candidates not in (None, "all") and not (isinstance(candidates, int) and candidates >= 1):
+        raise InputError(f"--candidates is a whole number from 1, or all, not {candidates!r}.")
+
+
 def chosen_options(preset: Preset | None = None, **options: Any) -> dict[str, Any]:
     """The options that are not left to their defaults: those given, over the preset's."""
     names = [declared.name for declared in fields(Config)]
@@ -314,4 +327,6 @@ def chosen_options(preset: Preset | None = None, **options: Any) -> dict[str, An
     if preset is not None and preset not in PRESETS:
         raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {preset!r}.")
     given = {name: value for name, value in options.items() if value is not None}
-    return PRESETS.get(preset or "", {}) | given
+    if preset is None:
+        return given
+    return PRESETS[preset] | _PAPER_BY_MODEL.get(given.get("model", ""), {}) | given

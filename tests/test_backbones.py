@@ -19,6 +19,8 @@ from metatgn.models.embeddings import State
 
 OUTSIDE = register("recent-mean")
 NAMES = ["blend", "ids", "counts", "tgn", "dyrep", "jodie", "tgat", "ctdne", "edgebank", OUTSIDE]
+MODEL_OPTIONS = [{"model": name} for name in NAMES]
+MODEL_OPTIONS += [{"model": name, "as_published": True} for name in ("dyrep", "jodie")]
 
 EVENTS = frame(communities(800, users=100))
 EVENTS.loc[650::25, "src"] += 200  # nodes that training never met
@@ -31,11 +33,11 @@ def prepare(name="shop"):
     return metatgn.prepare(KNOWN, name, features="feature_0,feature_1", node_features=NODES)
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=MODEL_OPTIONS, ids=str)
 def original(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("METATGN_HOME", str(tmp_path_factory.mktemp("home")))
-        return metatgn.train(prepare(), model=request.param, **SMALL | {"epochs": 2})
+        return metatgn.train(prepare(), **request.param, **SMALL | {"epochs": 2})
 
 
 def scores(run, *observed, asked=PROBES):
@@ -79,7 +81,8 @@ def test_a_restart_changes_no_score(original, tmp_path):
 
 
 def test_a_restart_of_training_changes_no_weight(original, tmp_path):
-    metatgn.train(prepare(), out=tmp_path / "run", model=original.config.model, **SMALL)
+    model = {"model": original.config.model, "as_published": original.config.as_published}
+    metatgn.train(prepare(), out=tmp_path / "run", **model, **SMALL)
     resumed = metatgn.train(out=tmp_path / "run", resume=True, epochs=2)
     assert_close(resumed.model.state_dict(), original.model.state_dict(), rtol=0, atol=0)
 

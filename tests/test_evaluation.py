@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -113,6 +114,28 @@ def test_the_published_protocol_hides_a_tenth_of_the_nodes_and_makes_its_own_ind
         own.events, task.split.val_end + np.flatnonzero(involved[task.split.val_end :])
     )
     assert set(own.negatives[1]) <= set(data.dst[own.events])
+
+
+def test_hidden_nodes_follow_the_ids_and_not_their_order_of_arrival():
+    """DyGLib, which numbers nodes from 1, hides these of 30 nodes that are all active late."""
+    src = np.tile(np.random.default_rng(0).permutation(30), 10)
+    events = {"src": src, "dst": np.roll(src, 1), "time": np.arange(300)}
+    data = metatgn.prepare(events, "ring", bipartite=False)
+    hidden = Split.make(data, Config(protocol="published")).hidden
+    expected = random.Random(2020).sample(range(1, 31), 3)
+    assert [int(name) + 1 for name in data.nodes.ids(hidden).to_pylist()] == expected
+
+
+@pytest.mark.parametrize("protocol", ["strict", "published"])
+def test_inductive_negatives_of_the_published_protocol_are_new_since_validation(protocol):
+    task = Task.make(communities(1500), Config(protocol=protocol))
+    src, dst, filled = EvaluationPass.of(task, protocol, "test", "inductive").negatives
+    drawn, pairs = (
+        set(zip(src[~filled], dst[~filled], strict=True)),
+        [*zip(task.dataset.src, task.dataset.dst, strict=True)],
+    )
+    assert drawn and not drawn & set(pairs[: task.split.train_end])
+    assert bool(drawn & set(pairs[: task.split.val_end])) == (protocol == "strict")
 
 
 def test_inductive_is_null_without_unseen_nodes_and_a_subset_with_them():

@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from itertools import pairwise
 
 import numpy as np
@@ -47,6 +48,7 @@ def test_every_model_trains_evaluates_and_recommends_from_the_command_line(cli, 
         ["jodie", "--neighbors", "5"],
         ["dyrep", "--dropout", "0.5"],
         ["edgebank", "--history"],
+        ["tgn", "--as-published"],
     ],
     ids=" ".join,
 )
@@ -63,6 +65,22 @@ def test_the_papers_preset_yields_to_explicit_flags():
     )
     changed = Config.of("paper", levels=1, protocol="strict")
     assert (changed.protocol, changed.augmentation.magnitudes) == ("strict", (0.1,))
+
+
+def test_the_published_dyrep_learns_all_but_its_attention():
+    fit = fitted(DATA, **asdict(Config.of("paper", model="dyrep", **SMALL)))
+    start = build_model(fit.config, fit.task).state_dict()
+    for name, weight in fit.model.named_parameters():
+        assert (weight == start[name]).all() == ("neighbor_message" in name)
+
+
+def test_the_published_jodie_standardises_ages_on_the_training_events():
+    fit = fitted(DATA, model="jodie", as_published=True)
+    events = frame(DATA).iloc[fit.task.training]
+    time = (events.time - events.time.iloc[0]) / fit.task.clock.mean_gap
+    ages = np.concatenate([time.groupby(events[end]).diff().fillna(time) for end in ("src", "dst")])
+    embedding = fit.model.embedding
+    assert [embedding.mean_age, embedding.age_deviation] == pytest.approx([ages.mean(), ages.std()])
 
 
 def test_edgebank_equals_the_baseline_and_forgets_the_current_batch_when_batched():

@@ -137,7 +137,9 @@ class EvaluationPass:
     @property
     def _first_pair_from(self) -> int:
         """Where a pair's first event may lie at the earliest, for it to serve as a negative."""
-        return self.task.split.train_end if self.strategy == "inductive" else 0
+        if self.strategy != "inductive":
+            return 0
+        return self.start if self.protocol == "published" else self.task.split.train_end
 
     def scorer(self, model: Model, batch_size: int | None = None) -> Scorer:
         """The model, over a memory that takes only this pass's events from `start` on."""

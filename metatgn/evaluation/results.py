@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pyarrow as pa
 
-from metatgn.config import Negatives, SplitName
+from metatgn.config import Negatives, SplitName, check_testing
 from metatgn.data import Dataset, Source
 from metatgn.errors import InputError
 from metatgn.evaluation import metrics
@@ -260,16 +260,15 @@ def _describe_negatives(one_pass: EvaluationPass, popularity: Scores) -> dict[st
 
 
 def _check_pass(split: str, negatives: str, batch_size: int | None) -> None:
-    for name, value, kind in ("--split", split, SplitName), ("--negatives", negatives, Negatives):
-        if value not in get_args(kind):
-            raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}.")
+    if split not in get_args(SplitName):
+        raise InputError(f"--split is one of {', '.join(get_args(SplitName))}, not {split!r}.")
+    check_testing(negatives)
     if batch_size is not None and batch_size < 1:
         raise InputError(f"--batch-size must be at least 1, not {batch_size}.")
 
 
 def _check_ranking(candidates: int | str | None, exclude_seen: bool, negatives: str) -> None:
-    if candidates not in (None, "all") and not (isinstance(candidates, int) and candidates >= 1):
-        raise InputError(f"--candidates is a whole number from 1, or all, not {candidates!r}.")
+    check_testing(negatives, candidates)
     if exclude_seen and candidates is None:
         raise InputError("--exclude-seen applies to ranking. Add --candidates all.")
     if exclude_seen and negatives != "random":

@@ -12,7 +12,7 @@ from metatgn.memory import NeighborMode
 from metatgn.models.attention import NeighborAttention, TwoLayerAttention
 from metatgn.models.blend import Blend
 from metatgn.models.decoders import Decoder, PairSeen, TwoLayers
-from metatgn.models.embeddings import Embedding, NoEmbedding, ProjectedState, State
+from metatgn.models.embeddings import DriftingState, Embedding, NoEmbedding, ProjectedState, State
 from metatgn.models.identity import IdAttention
 from metatgn.models.walks import WalkVectors
 from metatgn.registry import Registry
@@ -37,6 +37,8 @@ class Backbone:
     """Whether its weights mean anything for nodes that training never saw."""
     options: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     """Its own options, with their defaults. They reach it as `config.model_options`."""
+    published_embedding: type[Embedding] | None = None
+    """Its embedding under `as_published`, which is refused without one."""
 
     def __post_init__(self) -> None:
         known = MEMORY_OPTIONS | ATTENTION_OPTIONS
@@ -52,7 +54,8 @@ class Backbone:
 
     @property
     def unsupported(self) -> frozenset[str]:
-        return (MEMORY_OPTIONS | ATTENTION_OPTIONS).difference(self.supports)
+        lacking = (MEMORY_OPTIONS | ATTENTION_OPTIONS).difference(self.supports)
+        return lacking if self.published_embedding else lacking | {"as_published"}
 
     def resolve(self, config: Config) -> Config:
         """The same configuration with nothing left to a default that a later release may change."""
@@ -107,8 +110,14 @@ MODELS: Registry[Backbone] = Registry(
         "ids": Backbone(IdAttention, ATTENTION_OPTIONS | {"updates"}, None, "queries", Blend),
         "counts": Backbone(NoEmbedding, frozenset({"updates", "history"}), decoder=Blend),
         "tgn": Backbone(NeighborAttention, MEMORY_OPTIONS | ATTENTION_OPTIONS, "gru", "queries"),
-        "dyrep": Backbone(State, MEMORY_OPTIONS | {"neighbors", "heads"}, "rnn", "updates"),
-        "jodie": Backbone(ProjectedState, MEMORY_OPTIONS, "rnn"),
+        "dyrep": Backbone(
+            State,
+            MEMORY_OPTIONS | {"neighbors", "heads"},
+            "rnn",
+            "updates",
+            published_embedding=State,
+        ),
+        "jodie": Backbone(ProjectedState, MEMORY_OPTIONS, "rnn", published_embedding=DriftingState),
         "tgat": Backbone(TwoLayerAttention, ATTENTION_OPTIONS, neighbor_mode="two hops"),
         "ctdne": Backbone(WalkVectors, frozenset({"history"}), inductive=False),
         "edgebank": Backbone(NoEmbedding, frozenset({"updates"}), decoder=PairSeen),

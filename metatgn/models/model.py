@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from metatgn import _core
-from metatgn.clock import Clock
+from metatgn.clock import Clock, short_frequencies
 from metatgn.config import PLAIN, Augmentation, Config
 from metatgn.memory import CELLS, EventFeatures, Replay, Step, Tower
 from metatgn.memory.counting import Counter
@@ -25,14 +25,20 @@ class Model(nn.Module):
         self.config = config = backbone.resolve(config)
         # A blend's counts come first, so that they start alike with a network and without.
         decoder = backbone.decoder(config) if config.blended else None
+        frequencies = short_frequencies if config.as_published else task.clock.frequencies
         self.tower = Tower(
             CELLS[config.cell] if config.cell else None,
             config.dim,
             task.edge_encoder.width,
-            task.clock.frequencies(config.dim),
+            frequencies(config.dim),
             heads=config.heads if backbone.neighbor_mode == "updates" else 0,
         )
-        self.embedding = backbone.embedding(config, task, self.tower)
+        embedding = backbone.published_embedding if config.as_published else backbone.embedding
+        assert embedding is not None
+        self.embedding = embedding(config, task, self.tower)
+        if config.as_published and self.tower.neighbor_message:
+            # Published code detaches DyRep's messages, so their attention never learns.
+            self.tower.neighbor_message.requires_grad_(False)
         self.decoder = decoder or backbone.decoder(config)
         width = task.node_encoder.width if self.embedding.reads_states else 0
         self.node_projection = nn.Linear(width, config.dim, bias=False) if width else None

@@ -1,14 +1,14 @@
-"""`reproduce`: the paper's tables and figure, on any prepared datasets."""
+"""`reproduce`: the paper's tables and figure, or one's own configurations, on prepared datasets."""
 
 import os
 import secrets
 import shlex
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from metatgn.config import Config, command_line
+from metatgn.config import Config, Negatives, check_testing, command_line
 from metatgn.data import Dataset
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
@@ -19,8 +19,8 @@ from metatgn.studies.commands import dataset_argument, option_flags
 from metatgn.studies.design import Design
 from metatgn.studies.runner import check_count, check_workers, run_trials
 from metatgn.studies.study import Study
-from metatgn.studies.targets import NAMES, TARGETS
-from metatgn.studies.trials import Outcome, code_version
+from metatgn.studies.targets import COMPARE, NAMES, TARGETS, Method, compared
+from metatgn.studies.trials import Outcome, Testing, code_version
 from metatgn.task import DatasetLike, dataset_or_default
 
 MAX_SEEDS = 1000
@@ -31,6 +31,10 @@ def reproduce(
     datasets: DatasetLike | Sequence[DatasetLike] = None,
     *,
     models: str | Sequence[str] | None = None,
+    rows: Mapping[str, Mapping[str, Any]] | None = None,
+    coarse: bool = False,
+    negatives: Negatives = "random",
+    candidates: int | Literal["all"] | None = None,
     seeds: int = 3,
     jobs: int | None = None,
     ray: str | None = None,
@@ -43,32 +47,41 @@ def reproduce(
 ) -> Study:
     """Run the trials of `targets` that are not stored yet, and write the study to `out`.
 
-    `options` are those of `train`, less the ones that a target sets. With `train=False` only stored
-    trials count. A failed trial raises nothing: see `Study.complete`. `on_event` is given a line
-    at the start, and another as each trial ends.
+    `options` are those of `train`, less the ones that a target sets. The target "compare" has the
+    `rows`, each a name with options of its own. `negatives` and `candidates` are as in `evaluate`.
+    With `train=False` only stored trials count. A failed trial raises nothing: see
+    `Study.complete`. `on_event` is given a line at the start, and another as each trial ends.
     """
     options = {name: value for name, value in options.items() if value is not None}
     check_count("--seeds", seeds, MAX_SEEDS)
     check_workers(Config.of(**options), jobs, ray)
-    chosen, sources = _choose("TARGET", targets, TARGETS), _listed(datasets)
-    data = _load(sources)
+    check_testing(negatives, candidates)
     rows_of = _choose("--models", "all" if models is None else models, NAMES)
-    design = Design.make(chosen, data, rows_of, seeds, options)
+    methods, sources = _methods(targets, rows_of, rows, coarse), _listed(datasets)
+    if models is not None and methods.keys() == {COMPARE}:
+        raise InputError("--models applies to the paper's targets. Give each --row its --model.")
+    data = _load(sources)
+    design = Design.make(methods, data, seeds, options, Testing(negatives, candidates))
     path = _claim(out, force)
 
     outcomes = _outcomes(design, train, jobs, ray, progress, on_event)
     study_options = {
         "datasets": [dataset_argument(*pair) for pair in zip(sources, data, strict=True)],
         "models": None if models is None else rows_of,
+        "coarse": coarse or None,
+        "negatives": None if negatives == "random" else negatives,
+        "candidates": candidates,
         "seeds": seeds,
         "jobs": jobs,
         "ray": ray,
     }
     flags = [*command_line(study_options), *option_flags(options)]
+    for name, own in (rows or {}).items():
+        flags += ["--row", f"{name}: {shlex.join(option_flags(dict(own)))}".strip()]
     records = aggregation.trial_records(design, outcomes)
     study = Study(
         path,
-        shlex.join(["metatgn", "reproduce", *chosen, *flags]),
+        shlex.join(["metatgn", "reproduce", *methods, *flags]),
         seeds,
         _setup(design, outcomes),
         [row for block in design.blocks for row in aggregation.rows(block, outcomes)],
@@ -78,6 +91,37 @@ def reproduce(
     )
     write_study(study)
     return study
+
+
+def _methods(
+    targets: str | Sequence[str],
+    models: Sequence[str],
+    rows: Mapping[str, Mapping[str, Any]] | None,
+    coarse: bool,
+) -> dict[str, Sequence[Method]]:
+    """The rows of each target that was named."""
+    chosen = _choose("TARGET", targets, TARGETS)
+    if COMPARE not in _words(targets):  # "all" is all of the paper
+        chosen = [target for target in chosen if target != COMPARE]
+    if bool(rows) != (COMPARE in chosen):
+        raise InputError(
+            'The target compare and --row go together, as in: compare --row "default:" --row '
+            '"counts: --model counts".'
+        )
+    methods: dict[str, Sequence[Method]] = {
+        target: [
+            method
+            for method in TARGETS[target].methods
+            if method.options["model"] in models and (method.coarse or not coarse)
+        ]
+        for target in chosen
+    }
+    if rows:
+        for name in rows:
+            if not name or name != name.strip() or ":" in name:
+                raise InputError(f"A row needs a name with no colon or outer space, not {name!r}.")
+        methods[COMPARE] = compared(rows)
+    return methods
 
 
 def _outcomes(
@@ -123,9 +167,13 @@ def _setup(design: Design, outcomes: dict[str, Outcome]) -> dict[str, Any]:
     }
 
 
-def _choose(what: str, given: str | Iterable[str], known: Collection[str]) -> list[str]:
+def _words(given: str | Sequence[str]) -> list[str]:
     text = given if isinstance(given, str) else " ".join(given)
-    names = text.lower().replace(",", " ").split()
+    return text.lower().replace(",", " ").split()
+
+
+def _choose(what: str, given: str | Sequence[str], known: Collection[str]) -> list[str]:
+    names = _words(given)
     for name in names or [""]:
         if name != "all" and name not in known:
             raise InputError(f"{what} takes {', '.join(known)} or all, not {name!r}.")

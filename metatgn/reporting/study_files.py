@@ -21,7 +21,7 @@ def study_document(study: Study) -> Document:
     sections = [
         Section(
             TARGETS[target].title,
-            tables=list(tables(target, by_dataset, study.seeds)),
+            tables=list(tables(by_dataset, study.seeds)),
             plot=plot(target, by_dataset, study.seeds),
         )
         for target, by_dataset in grids(study).items()

@@ -24,8 +24,13 @@ def grids(study: Study) -> dict[str, dict[str, Grid]]:
     return {target: by_dataset for target, by_dataset in found.items() if by_dataset}
 
 
-def tables(target: str, by_dataset: dict[str, Grid], seeds: int) -> Iterator[Table]:
-    metrics = TARGETS[target].metrics
+def metrics_of(by_dataset: dict[str, Grid]) -> tuple[str, ...]:
+    first_grid = next(iter(by_dataset.values()))
+    return tuple(next(iter(first_grid.values())))
+
+
+def tables(by_dataset: dict[str, Grid], seeds: int) -> Iterator[Table]:
+    metrics = metrics_of(by_dataset)
     for dataset, grid in by_dataset.items():
         yield _results(dataset, grid, metrics, seeds)
         differences = _differences(dataset, grid, metrics, seeds)

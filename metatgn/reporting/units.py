@@ -22,6 +22,7 @@ UNITS = {
     "ndcg_at_10": Unit("NDCG@10", 1, 4),
     "inductive_ap": Unit("AP (%)"),
     "inductive_accuracy": Unit("accuracy (%)"),
+    "inductive_mrr": Unit("MRR", 1, 4),
     "node_auc": Unit("node AUC (%)"),
     "updates_per_epoch": Unit("updates per epoch", 1, 0),
     "seconds_to_best": Unit("seconds to best epoch", 1, 1),

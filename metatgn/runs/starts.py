@@ -19,7 +19,7 @@ from metatgn.runs.run import Run
 from metatgn.task import Task
 from metatgn.training import Fit
 
-_SHAPE = ("model", "cell", "dim", "heads", "history")
+_SHAPE = ("model", "cell", "dim", "heads", "history", "as_published")
 _INHERITED = (
     "neighbors",
     "dropout",

@@ -8,7 +8,7 @@ from typing import Any
 from metatgn.studies import paper
 from metatgn.studies.design import Block, Design
 from metatgn.studies.study import BySeed, Difference, Row
-from metatgn.studies.targets import REFEED, TARGETS
+from metatgn.studies.targets import COMPARE, REFEED
 from metatgn.studies.trials import Outcome
 
 Outcomes = Mapping[str, Outcome]
@@ -16,11 +16,15 @@ Outcomes = Mapping[str, Outcome]
 
 
 def rows(block: Block, outcomes: Outcomes) -> Iterator[Row]:
+    _, (first, *_) = block.trials[0]
+    beside_paper = block.target != COMPARE and first.testing.negatives == "random"
+
     def row(method: str, metric: str, trials: int, mean: float | None, **more: Any) -> Row:
-        more["paper"], more["paper_deviation"] = paper.figure(block.dataset, method, metric)
+        if beside_paper:
+            more["paper"], more["paper_deviation"] = paper.figure(block.dataset, method, metric)
         return Row(block.target, block.dataset.name, method, metric, trials, mean, **more)
 
-    for metric in TARGETS[block.target].metrics:
+    for metric in block.metrics:
         values: dict[str, BySeed] = {
             method.name: {
                 trial.config.seed: value
@@ -67,7 +71,7 @@ def problems(records: list[dict[str, Any]]) -> list[str]:
 
 def notes(design: Design, outcomes: Outcomes) -> Iterator[str]:
     yield from design.skipped
-    for dataset in dict.fromkeys(block.dataset for block in design.blocks):
+    for dataset in dict.fromkeys(b.dataset for b in design.blocks if b.target != COMPARE):
         if not paper.is_papers(dataset):
             yield f"{dataset.name} is not a dataset of the paper, whose figures are left out."
     finished = [(t, outcomes[key]) for key, t in design.trials.items() if not outcomes[key].error]
@@ -79,7 +83,7 @@ def notes(design: Design, outcomes: Outcomes) -> Iterator[str]:
         yield f"{cut} of {len(finished)} trials reached --epochs before their patience ran out."
     for block in design.blocks:
         done = [outcomes[t.key] for _, ts in block.trials for t in ts if not outcomes[t.key].error]
-        metrics = TARGETS[block.target].metrics
+        metrics = block.metrics
         if (
             "inductive_ap" in metrics
             and done

@@ -98,6 +98,6 @@ class Study:
 
 
 def _row(differences: list[dict[str, Any]], **saved: Any) -> Row:
-    if saved["metric"] not in TARGETS[saved["target"]].metrics:
+    if saved["metric"] not in (*TARGETS[saved["target"]].metrics, "mrr", "inductive_mrr"):
         raise ValueError(saved["metric"])
     return Row(**saved, differences=[Difference(**entry) for entry in differences])

@@ -1,6 +1,6 @@
 """The paper's tables and figure, each as the methods that it compares and the metrics it shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -20,15 +20,19 @@ NAMES = {
 }
 BATCHED = ", batched updates"
 REFEED = "TGN + refeed"
+COMPARE = "compare"
+"""The target whose rows the user gives."""
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
     options: dict[str, Any] = field(default_factory=dict)
-    """What it changes in the paper's preset."""
+    """What it changes in the paper's preset, or for the user's own rows in `train`'s defaults."""
     against: tuple[str, ...] = ()
     """The methods that it is compared with, seed by seed."""
+    coarse: bool = True
+    """Whether a sweep has it even when it is coarse."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ def _alone(model: str) -> Method:
     return Method(NAMES[model], {"model": model, "augment": False})
 
 
-def _tower(model: str, name: str, **options: Any) -> Method:
-    return Method(name, {"model": model, **options}, (NAMES[model],))
+def _tower(model: str, name: str, coarse: bool = True, **options: Any) -> Method:
+    return Method(name, {"model": model, **options}, (NAMES[model],), coarse)
 
 
 def _comparison(*models: str) -> tuple[Method, ...]:
@@ -60,6 +64,8 @@ def _comparison(*models: str) -> tuple[Method, ...]:
             yield Method(alone.name + BATCHED, options, (alone.name,))
         if model in ("dyrep", "tgn"):
             yield _tower(model, f"{alone.name} + MeTA")
+            options = {"model": model, "updates": "batched"}
+            yield Method(f"{alone.name} + MeTA{BATCHED}", options, (alone.name + BATCHED,))
 
     return tuple(method for model in models for method in methods(model))
 
@@ -126,7 +132,12 @@ TARGETS = {
         (
             _alone("tgn"),
             *(
-                _tower("tgn", f"TGN + MeTA, p = {p1:g}, {p2:g}", magnitudes=(p1, p2))
+                _tower(
+                    "tgn",
+                    f"TGN + MeTA, p = {p1:g}, {p2:g}",
+                    coarse=p1 in (0.1, 0.3, 0.5) and p2 in (0.5, 0.8),
+                    magnitudes=(p1, p2),
+                )
                 for p1 in (0, 0.1, 0.2, 0.3, 0.4, 0.5)
                 for p2 in (0.5, 0.6, 0.7, 0.8, 0.9, 1)
             ),
@@ -139,10 +150,29 @@ TARGETS = {
         (
             _alone("tgn"),
             *(
-                _tower("tgn", f"TGN + MeTA, T = {period}", period=period)
+                _tower(
+                    "tgn",
+                    f"TGN + MeTA, T = {period}",
+                    coarse=period in (1, 10, 100, 0),
+                    period=period,
+                )
                 for period in (1, 2, 5, 10, 20, 50, 100, 0)
             ),
         ),
         "period",
     ),
+    COMPARE: Target("Configurations compared", ("ap", "auc"), ()),
 }
+
+
+def compared(rows: Mapping[str, Mapping[str, Any]]) -> tuple[Method, ...]:
+    """The user's configurations by name. Each is set against the first."""
+    first = next(iter(rows))
+    return tuple(
+        Method(
+            name,
+            {option: value for option, value in options.items() if value is not None},
+            against=() if name == first else (first,),
+        )
+        for name, options in rows.items()
+    )

@@ -11,11 +11,11 @@ from functools import cache, cached_property
 from importlib import metadata
 from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from metatgn.config import Augmentation, Config
+from metatgn.config import Augmentation, Config, Negatives
 from metatgn.data import Dataset
 from metatgn.errors import InputError, MetaTGNError
 from metatgn.progress import Progress, silent
@@ -85,6 +85,14 @@ class Outcome:
         return cls(error=_reason(error))
 
 
+@dataclass(frozen=True)
+class Testing:
+    """How a trial's model is tested. The options are those of `evaluate`."""
+
+    negatives: Negatives = "random"
+    candidates: int | Literal["all"] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     """Holds all that a worker needs, so that no disk has to be shared."""
@@ -97,6 +105,7 @@ class Trial:
     floor: tuple[float, ...] | None = None
     """If given, the trial is not tested, and is pruned once its best so far on validation is below
     the epoch's floor."""
+    testing: Testing = Testing()
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -107,6 +116,7 @@ class Trial:
         return {
             "config": options,
             "floor": self.floor,
+            "testing": asdict(self.testing),
             "data": self.data,
             "code": code_version(),
             "plug-ins": _plug_in_sources(self.config),
@@ -137,7 +147,7 @@ class Trial:
             config = replace(self.config, threads=self.config.threads or threads)
             if self.floor is not None:
                 return _validate(self.dataset, config, self.floor, progress)
-            return _measure(self.dataset, config, progress)
+            return _measure(self.dataset, config, self.testing, progress)
         except Exception as error:
             return Outcome.failure(error)
 
@@ -174,7 +184,7 @@ def _validate(
     return Outcome(epochs=fit.log)
 
 
-def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
+def _measure(dataset: Dataset, config: Config, testing: Testing, progress: Progress) -> Outcome:
     import torch
 
     from metatgn.augmentation import augmented_feed
@@ -188,7 +198,8 @@ def _measure(dataset: Dataset, config: Config, progress: Progress) -> Outcome:
         fit = Fit(config, task)
         log = list(fit.epochs(progress))
         fit.finish()
-        tested, useful = Evaluator(fit.model, task).evaluate(), log[: fit.best_epoch]
+        evaluator = Evaluator(fit.model, task, negatives=testing.negatives)
+        tested, useful = evaluator.evaluate(testing.candidates), log[: fit.best_epoch]
         fed = augmented_feed(task.feed(task.training), fit.config.augmentation, config.seed, 1)
         metrics = tested.test | _prefixed("inductive", tested.inductive)
         metrics |= {

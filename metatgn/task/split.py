@@ -1,5 +1,6 @@
 """Which events train, validate and test, and which nodes training never sees."""
 
+import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from metatgn.config import Config, SplitName
 from metatgn.data import Dataset, quantile_cuts
 from metatgn.errors import InputError
 
-_HIDING_SEED = 2021
+_DYGLIB_SEED = 2020
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,8 @@ class Split:
     @classmethod
     def make(cls, dataset: Dataset, config: Config) -> "Split":
         train_end, val_end = _cuts(dataset, config)
-        hidden = np.empty(0, np.int32)
-        if config.protocol == "published":
-            active = np.flatnonzero(dataset.involved(slice(train_end, None))).astype(np.int32)
-            count = min(int(dataset.involved(slice(None)).sum()) // 10, len(active))
-            hidden = np.random.default_rng(_HIDING_SEED).choice(active, count, replace=False)
-        return cls(train_end, val_end, len(dataset), hidden)
+        hidden = _hidden_nodes(dataset, train_end) if config.protocol == "published" else []
+        return cls(train_end, val_end, len(dataset), np.array(hidden, np.int32))
 
     def training(self, dataset: Dataset) -> np.ndarray:
         """The positions of the training events."""
@@ -39,6 +36,30 @@ class Split:
         """The positions of the validation or test events."""
         first, end = (self.train_end, self.val_end) if name == "val" else (self.val_end, self.end)
         return np.arange(first, end, dtype=np.int32)
+
+
+def _hidden_nodes(dataset: Dataset, train_end: int) -> list[int]:
+    """A tenth of all nodes, from those active after training: the very ones that DyGLib hides.
+
+    It numbers nodes from 1, and draws from a set of those numbers, in the set's own order.
+    """
+    nodes = _in_order_of_ids(dataset)
+    number = np.zeros(len(dataset.nodes), int)
+    number[nodes] = np.arange(1, len(nodes) + 1)
+    sources, destinations = (
+        set(number[end[train_end:]].tolist()) for end in (dataset.src, dataset.dst)
+    )
+    active = list(sources.union(destinations))
+    drawn = random.Random(_DYGLIB_SEED).sample(active, min(len(nodes) // 10, len(active)))
+    return [nodes[number - 1] for number in drawn]
+
+
+def _in_order_of_ids(dataset: Dataset) -> np.ndarray:
+    """The nodes that have events, sources first. Ids that are whole numbers come by their value."""
+    nodes = np.flatnonzero(dataset.involved(slice(None)))
+    ids = dataset.nodes.ids(nodes).to_pylist()
+    keys = list(zip(dataset.nodes.is_destination[nodes].tolist(), map(len, ids), ids, strict=True))
+    return nodes[sorted(range(len(nodes)), key=keys.__getitem__)]
 
 
 def _cuts(dataset: Dataset, config: Config) -> tuple[int, int]:

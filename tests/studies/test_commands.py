@@ -12,7 +12,9 @@ from streams import SMALL, frame
 import metatgn
 from metatgn.config import Config
 from metatgn.errors import InputError
+from metatgn.studies import trials
 from metatgn.studies.design import Design
+from metatgn.studies.targets import TARGETS
 
 OPTIONS = {
     "model": "tgn",
@@ -20,6 +22,7 @@ OPTIONS = {
     "objective": "bce",
     "negatives_per_event": 2,
     "cell": "rnn",
+    "as_published": False,
     "dim": np.int64(8),
     "heads": 1,
     "neighbors": 3,
@@ -65,7 +68,9 @@ def test_the_command_of_a_study_names_the_same_trials_whatever_the_options(cli, 
     accepted = {}
     for name, value in OPTIONS.items():
         try:
-            Design.make(["table5"], [dataset], ["tgn"], 1, {name: value})
+            Design.make(
+                {"table5": TARGETS["table5"].methods}, [dataset], 1, {name: value}, trials.Testing()
+            )
         except InputError as error:
             assert "itself" in str(error)
         else:

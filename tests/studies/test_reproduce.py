@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from manual import register
 from scipy.stats import ttest_rel
 from streams import SMALL, flags, frame
 
@@ -14,7 +15,7 @@ from metatgn.errors import InputError
 from metatgn.studies import paper, trials
 from metatgn.studies.design import Design
 from metatgn.studies.study import Difference, Study
-from metatgn.studies.targets import NAMES, TARGETS
+from metatgn.studies.targets import TARGETS
 
 TGN = {"models": "tgn", "seeds": 1, **SMALL}
 
@@ -29,25 +30,26 @@ def trained(monkeypatch):
     """The configurations trained so far."""
     configs, measure = [], trials._measure
 
-    def record(dataset, config, progress):
+    def record(dataset, config, *rest):
         configs.append(config)
-        return measure(dataset, config, progress)
+        return measure(dataset, config, *rest)
 
     monkeypatch.setattr(trials, "_measure", record)
     return configs
 
 
 def design(targets, dataset, **options):
-    return Design.make(targets, [dataset], list(NAMES), 2, options)
+    methods = {target: TARGETS[target].methods for target in targets if target != "compare"}
+    return Design.make(methods, [dataset], 2, options, trials.Testing())
 
 
 def test_targets_share_their_trials(labelled):
     def count(*targets):
         return len(design(targets, labelled).trials) // 2
 
-    assert count("table2", "table3", "table4") == count("table2") == 12
-    assert count("table2", "table6", "table7") == 12 + 4
-    assert count("table2", "table5", "period", "figure3") == 12 + 1 + 7 + 35
+    assert count("table2", "table3", "table4") == count("table2") == 14
+    assert count("table2", "table6", "table7") == 14 + 4
+    assert count("table2", "table5", "period", "figure3") == 14 + 1 + 7 + 35
 
 
 @pytest.mark.parametrize("updates", [{}, {"updates": "batched"}])
@@ -77,7 +79,7 @@ def test_a_study_summarises_its_trials_and_its_command_trains_nothing_twice(cli,
     metatgn.prepare(frame(dataset), name="small")
     first = cli.json("reproduce", "table2,table5", *flags(**TGN | {"seeds": 2}))
     again = cli.json(*shlex.split(first["command"])[1:])
-    assert len(trained) == 8
+    assert len(trained) == 10
     assert first["complete"] and again["rows"] == first["rows"]
 
     study = Study.open(Path(first["path"]))
@@ -96,6 +98,35 @@ def test_a_study_summarises_its_trials_and_its_command_trains_nothing_twice(cli,
     events = updates["TGN"]
     assert updates["TGN + refeed"] == events * (events - 1) / 2
     assert updates["TGN + MeTA, L = 2"] == pytest.approx(2 * events, rel=0.1)
+
+
+def test_any_configurations_are_compared_as_train_and_evaluate_would_measure_them(
+    cli, dataset, trained
+):
+    metatgn.prepare(frame(dataset), name="small")
+    plug_in = {"model": register("recent-mean"), "model_options": {"half_life": 2}}
+    rows = {"default": {}, "mine": plug_in, "JODIE": {"preset": "paper", "model": "jodie"}}
+    testing = {"negatives": "historical", "candidates": 5}
+    study = metatgn.reproduce("compare", rows=rows, seeds=2, **testing, **SMALL)
+    found = {(row.method, row.metric): row for row in study.rows}
+    for name, options in rows.items():
+        runs = [metatgn.train(seed=seed, **options, **SMALL) for seed in (0, 1)]
+        tested = [metatgn.evaluate(run, **testing).test for run in runs]
+        for metric in "ap", "mrr":
+            assert found[name, metric].mean == pytest.approx(np.mean([t[metric] for t in tested]))
+    (difference,) = found["mine", "mrr"].differences
+    assert (difference.against, difference.pairs) == ("default", 2)
+    assert difference.mean == pytest.approx(
+        found["mine", "mrr"].mean - found["default", "mrr"].mean
+    )
+
+    again = cli.json(*shlex.split(study.command)[1:])
+    assert len(trained) == 6 and again["rows"] == Study.open(study.path).to_json()["rows"]
+
+
+def test_a_coarse_sweep_has_a_few_of_the_points(labelled):
+    study = metatgn.reproduce("figure3 period", labelled, coarse=True, train=False, seeds=1)
+    assert len(study.trials) == 1 + 6 + 3 and "--coarse" in study.command
 
 
 def test_every_model_of_the_paper_runs_as_a_trial(dataset):
@@ -171,6 +202,15 @@ def test_a_study_replaces_another_only_by_force_and_leaves_other_files(dataset, 
         ("table9", "not 'table9'"),
         ("table2 --models gpt", "not 'gpt'"),
         ("table6 --models tgn", "no row"),
+        ("compare", "go together"),
+        ("table2 --row a:", "go together"),
+        ("compare --row a: --row a:", "a name of its own"),
+        ("compare --row --dim=8", "a colon"),
+        ("compare --row a:--dimm=8", "--dimm"),
+        ("compare --row a:--seed=8", "no --seed"),
+        ("compare --row a:--model=gpt", "gpt"),
+        ("compare --row a: --models tgn", "Give each --row"),
+        ("table2 --candidates most", "--candidates is"),
         ("table2 --seeds 0", "--seeds must"),
         ("table2 --jobs -1", "--jobs must"),
         ("table2 --epochs 0", "--epochs must"),
