@@ -65,6 +65,7 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wall>)
 pybind11_add_module(_core
   csrc/binding/module.cpp csrc/binding/planner.cpp csrc/binding/kernels.cpp
   csrc/binding/counts.cpp csrc/counts/counts.cpp csrc/counts/paths.cpp csrc/counts/baselines.cpp
+  csrc/binding/profiles.cpp csrc/counts/profiles.cpp
   csrc/plan/planner.cpp csrc/plan/draft.cpp csrc/plan/history.cpp csrc/cpu/team.cpp)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)

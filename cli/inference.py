@@ -9,6 +9,7 @@ import typer
 import metatgn
 from metatgn.errors import InputError
 
+from .classification import Explain, KnownAt, UnlistedNegative
 from .data import AllowJump, Decimal, Encoding, Overlap, TimeFormat
 from .options import DeviceOption, Out, RunArgument
 from .output import Force, Json, finish
@@ -95,10 +96,18 @@ def embed(
 
 def update(
     run: RunArgument,
-    events: Annotated[Path, typer.Argument(metavar="FILE", help="A table of new events.")],
+    events: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A table of new events.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="A table of labels and corrections, or of positive ids.")
+    ] = None,
+    known_at: KnownAt = None,
+    unlisted_negative: UnlistedNegative = False,
     scores: Annotated[
         Path | None, typer.Option(help="Write each event's score from just before it.")
     ] = None,
+    explain: Explain = False,
     overlap: Overlap = None,
     allow_jump: AllowJump = False,
     time_format: TimeFormat = None,
@@ -108,16 +117,25 @@ def update(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Take in new events and nodes, with no retraining. Safe to retry."""
+    """Take in new events, nodes and labels, with no retraining. Safe to retry."""
     arguments = {name: value for name, value in locals().items() if name != "as_json"}
     intake = metatgn.update(**arguments)
-    summary = (
-        f"Took in {intake.events:,} event(s), {intake.late:,} of them late, and "
-        f"{intake.new_nodes:,} new node(s). Skipped {intake.duplicates:,} already known."
-    )
-    if intake.labels:
-        summary += f" Filled in {intake.labels:,} blank label(s) of theirs."
-    finish(as_json, asdict(intake), summary, *intake.notes)
+    lines = []
+    if events:
+        lines.append(
+            f"Took in {intake.events:,} event(s), {intake.late:,} of them late, and "
+            f"{intake.new_nodes:,} new node(s). Skipped {intake.duplicates:,} already known."
+        )
+    if labels or intake.labels:
+        lines.append(
+            f"Took in {intake.labels:,} new label(s), and corrected {intake.corrections:,}."
+        )
+    if intake.unmatched:
+        lines.append(
+            f"{intake.unmatched:,} row(s) of labels name no event of the run, and were not kept. "
+            "Send them again once their events are in."
+        )
+    finish(as_json, asdict(intake), *lines, *intake.notes)
 
 
 def _write(answer: "Answer", out: Path, force: bool, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from rich.table import Table
 
 import metatgn
 
+from .classification import head_figures
 from .evaluation import results_tables, scorers_tables
 from .options import ALL_OPTIONS, DatasetArgument, Out, PresetOption, with_options
 from .output import Force, Json, finish, note, progress_bars, table
@@ -57,6 +58,8 @@ def train(
 
         title = "{events:,} of them, ranked among {candidates:,} others"
         shown += [*scorers_tables(title.format(**ranked), ranked["metrics"]), verdict(ranked)]
+    if run.head:
+        shown += head_figures(run.head)
     finish(as_json, run.to_json(), *shown, *run.notes, f"Run: {run.path}")
 
 

@@ -65,6 +65,27 @@ class Counts(_Counting):
 
 class Baselines(_Counting): ...
 
+class Profiles:
+    horizon: int
+    def __init__(
+        self, scales: list[float], windows: list[float], lag: float, columns: int
+    ) -> None: ...
+    def add_events(
+        self,
+        numbers: np.ndarray,
+        src: np.ndarray,
+        dst: np.ndarray,
+        ticks: np.ndarray,
+        stamps: np.ndarray,
+        values: np.ndarray,
+    ) -> None: ...
+    def add_labels(
+        self, events: np.ndarray, is_positive: np.ndarray, known: np.ndarray, ranks: np.ndarray
+    ) -> None: ...
+    def describe(
+        self, src: np.ndarray, dst: np.ndarray, ticks: np.ndarray, stamps: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
 def encode(**arguments: Any) -> None: ...
 def sum_readers(**arguments: Any) -> None: ...
 def move_rows(**arguments: Any) -> None: ...

@@ -45,6 +45,11 @@ class Clock:
         """The same for count features."""
         return [self.events**power for power in (0.3, 0.5, 0.7, 0.85)]
 
+    @property
+    def profile_scales(self) -> list[float]:
+        """The same for the means of features and the rates of labels, which change more slowly."""
+        return [self.events**power for power in (0.6, 0.75, 0.9)]
+
     def stamps(self, time: np.ndarray) -> np.ndarray:
         # Dividing first gives the very same bits for seconds as for nanoseconds.
         elapsed = time.astype(np.result_type(time, np.int64), copy=False) - self.origin

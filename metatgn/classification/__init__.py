@@ -1,6 +1,6 @@
-"""Predicts each event's label from a frozen, link-trained model."""
+"""Predicts each event's label: from what came before it, and from its own features."""
 
-from metatgn.classification.fitting import Classification, fit_head
-from metatgn.classification.head import Head
+from metatgn.classification.fitting import Classification, Figures, fit_head
+from metatgn.classification.head import Head, Labeller
 
-__all__ = ["Classification", "Head", "fit_head"]
+__all__ = ["Classification", "Figures", "Head", "Labeller", "fit_head"]

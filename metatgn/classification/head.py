@@ -1,56 +1,83 @@
-"""The head: a small network on the embeddings of an event's ends, and on its own features."""
+"""A fitted head, and how it scores the events of a stream that goes on."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from metatgn.scoring.timeline import Timeline, probabilities
+from metatgn.classification.inputs import Inputs
+from metatgn.classification.network import Network, network_inputs
+from metatgn.classification.reasons import reasons
+from metatgn.classification.trees import Trees
+from metatgn.data.events import Events
+from metatgn.data.label_book import LabelBook
+from metatgn.errors import InputError
+from metatgn.scoring.timeline import Timeline
+from metatgn.task import Task
+
+_EVENTS_AT_ONCE = 2**15
 
 
-def head_inputs(
-    timeline: Timeline, ends: np.ndarray, time: np.ndarray, features: Tensor, source_only: bool
-) -> Tensor:
-    """One row for each event, from the events before its time. `ends` is [events, 2]."""
-    nodes = ends[:, :1] if source_only else ends
-    embedded = timeline.embeddings(nodes.ravel(), time.repeat(nodes.shape[1])).cpu()
-    embedded = embedded.view(len(time), nodes.shape[1] * embedded.shape[1])
-    return embedded if source_only else torch.cat([embedded, features], 1)
+@dataclass(frozen=True, eq=False)
+class Head:
+    model: Trees | Network
+    validation_scores: np.ndarray | None = None
+    """In rising order, from before the model learnt those events' labels. Format 1 has none."""
+    alerts: float | None = None
+    """The share of events that should raise an alert."""
+
+    @cached_property
+    def threshold(self) -> float | None:
+        """The lowest score that at most that share of the validation events reach."""
+        scores = self.validation_scores
+        if self.alerts is None or scores is None:
+            return None
+        distinct, below = np.unique(scores, return_index=True)
+        within_budget = len(scores) - below <= self.alerts * len(scores)
+        return float(distinct[within_budget][0] if within_budget.any() else distinct[-1])
+
+    def has_model_of(self, other: "Head") -> bool:
+        own, others = self.model, other.model
+        if isinstance(own, Trees) or isinstance(others, Trees):
+            return isinstance(own, Trees) and isinstance(others, Trees) and own.is_same(others)
+        return all(map(torch.equal, own.state_dict().values(), others.state_dict().values()))
 
 
-class Head(nn.Module):
-    """Its buffers hold all that is not learned by gradient, so its state alone rebuilds it."""
+class Labeller:
+    """Scores events with one model. It must be told of events and labels that come after it."""
 
-    source_only: Tensor
-    center: Tensor
-    gain: Tensor
-    prior: Tensor
-    """The log odds of a positive label. Training balances the classes, and this undoes that."""
+    def __init__(self, head: Head, task: Task, timeline: Timeline, book: LabelBook) -> None:
+        self._task, self._timeline = task, timeline
+        trees = head.model if isinstance(head.model, Trees) else None
+        self.inputs = trees and Inputs(trees.recipe, timeline, book)
 
-    def __init__(self, width: int, source_only: bool = False) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(width, 80),
-            nn.ReLU(),
-            nn.Dropout(0.1),
-            nn.Linear(80, 10),
-            nn.ReLU(),
-            nn.Linear(10, 1),
-        )
-        self.register_buffer("source_only", torch.tensor(source_only))
-        self.register_buffer("center", torch.zeros(width))
-        self.register_buffer("gain", torch.ones(width))
-        self.register_buffer("prior", torch.zeros(()))
+    def columns(self, head: Head, events: Events, explain: bool = False) -> dict[str, np.ndarray]:
+        """`label_score`, and perhaps `alert` and `reasons`, for events in any order.
 
-    @classmethod
-    def from_state(cls, state: dict[str, Tensor]) -> "Head":
-        head = cls(len(state["center"]))
-        head.load_state_dict(state)
-        return head.eval()
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Logits, as if both classes were equally common."""
-        return self.layers((inputs - self.center) * self.gain).squeeze(1)
-
-    @torch.no_grad()
-    def scores(self, inputs: Tensor) -> np.ndarray:
-        return probabilities(self(inputs) + self.prior)
+        `head` must read the same inputs as the one that this was made with.
+        """
+        if explain and not self.inputs:
+            raise InputError(
+                "--explain needs the default head, not one that reads embeddings alone."
+            )
+        scores, said = np.empty(len(events)), np.empty(len(events), object)
+        order = np.argsort(events.time, stable=True)
+        for first in range(0, len(events), _EVENTS_AT_ONCE):
+            rows, model = order[first : first + _EVENTS_AT_ONCE], head.model
+            block = events.take(rows)
+            if isinstance(model, Network):
+                source_only = bool(model.source_only)
+                scores[rows] = model.scores(
+                    network_inputs(self._timeline, self._task, block, source_only)
+                )
+                continue
+            assert self.inputs
+            parts = self.inputs.of(block)
+            scores[rows] = model.scores(parts)
+            if explain:
+                said[rows] = reasons(parts, model.contributions(parts), model.recipe, block.schema)
+        columns = {"label_score": scores}
+        if head.threshold is not None:
+            columns["alert"] = (scores >= head.threshold).astype(np.int8)
+        return columns | ({"reasons": said} if explain else {})

@@ -1,6 +1,6 @@
 """Known events that grow. Datasets and runs take in further rows by the same rules, here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -33,7 +33,12 @@ class Intake:
     late: int = 0
     """Older than the newest known event. They take their places in history."""
     labels: int = 0
-    """Blank labels of known events that the table filled in."""
+    """Labels that known events got: blanks that were filled in, and from a table of labels its
+    new records."""
+    corrections: int = 0
+    """Events whose label a table of labels changed."""
+    unmatched: int = 0
+    """Rows of a table of labels that name no event. They are not kept."""
     notes: tuple[str, ...] = field(default=(), compare=False)
 
 
@@ -77,13 +82,18 @@ class EventLog:
     def everything(self) -> Events:
         return Events.join([self.first, self.later])
 
-    def without_features(self) -> Events:
-        """`everything`, at a fraction of the memory."""
+    def with_features(self, columns: Sequence[int]) -> Events:
+        """`everything` with only these columns of features, at a fraction of the memory."""
         parts = self.first, self.later
-        return Events.join([replace(part, features=part.features[:, :0]) for part in parts])
+        return Events.join([replace(p, features=p.features[:, list(columns)]) for p in parts])
+
+    def times(self) -> np.ndarray:
+        return np.concatenate([self.first.time, self.later.time])
 
     def take(self, positions: np.ndarray) -> Events:
-        """The events at these positions, given in ascending order."""
+        if (np.diff(positions) < 0).any():
+            rising, place = np.unique(positions, return_inverse=True)
+            return self.take(rising).take(place)
         cut = np.searchsorted(positions, len(self.first))
         later = self.later.take(positions[cut:] - len(self.first))
         return Events.join([self.first.take(positions[:cut]), later])
@@ -210,7 +220,7 @@ class EventLog:
                 "are known. Add it."
             )
         first_copy = first_occurrences(rows.event_ids)
-        matched = self._find_ids(rows.event_ids)[first_copy]
+        matched = self.find_ids(rows.event_ids)[first_copy]
         resent = np.flatnonzero(matched != NEW)
         if len(resent):
             resent = resent[np.argsort(matched[resent], stable=True)]
@@ -229,7 +239,7 @@ class EventLog:
         positions = len(self) + np.cumsum(is_new) - 1
         return np.where(unknown & ~is_new, positions[first_copy], matched)
 
-    def _find_ids(self, ids: pa.Array) -> np.ndarray:
+    def find_ids(self, ids: pa.Array) -> np.ndarray:
         """The position of the event with each id, or `NEW`. Of equal ids, only the first counts."""
         # One search is quickest as a scan. A stream makes many, and they repay an index.
         if self._searched and not self._by_id:
@@ -260,6 +270,9 @@ class EventLog:
             self.first = replace(self.first, labels=first)
             self._pieces = [replace(self.later, labels=later)]
         if differing := int((labels[positions] != values).sum()):
-            note = f"{differing:,} known event(s) came with another label, and keep their own."
+            note = (
+                f"{differing:,} known event(s) came with another label, and keep their own. To "
+                "correct a run's labels, use update --labels."
+            )
             intake = replace(intake, notes=(note,))
         return replace(intake, labels=len(np.unique(positions[blank])))

@@ -1,78 +1,189 @@
-"""Labels that arrive in a table of their own, and the delay with which they become known."""
+"""Reads labels that arrive in a table of their own, and the delay with which they become known."""
 
 import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatgn.data import cells, decimals
-from metatgn.data.events import Events
+from metatgn.data.event_log import EventLog
 from metatgn.data.ids import canonical, read_id_column
+from metatgn.data.label_book import Labels
 from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.new_rows import read_rows
-from metatgn.data.rows import first_occurrences
+from metatgn.data.repeats import NEW
 from metatgn.data.schema import Schema
-from metatgn.data.sources import Source, open_table
+from metatgn.data.sources import Source, open_table, read_ids
+from metatgn.data.tables import MemoryTable, Table
 from metatgn.errors import InputError
 
+KNOWN_AT = "known_at"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _EPOCH_SECONDS = 10**8, 10**10  # 1973 to 2286
+_LONGEST_DELAY = 2**61
+"""Added to any date in nanoseconds, it still fits 64 bits."""
 
 
-def join_labels(
-    source: Source,
-    events: Events,
-    unlisted: float,
-    **reading: Any,
-) -> tuple[np.ndarray, int]:
-    """A label for each of `events`, `unlisted` where no row names it, and how many rows name none.
+@dataclass(frozen=True)
+class LabelTable:
+    labels: Labels
+    unmatched: int
+    """How many rows name no event."""
+    only_positives: bool
+    """Whether it is a bare list, with no column of labels."""
 
-    Rows match by event id if the table has that column, and otherwise by their ends and time.
+
+def read_labels(
+    source: Source, log: EventLog, known_at: str | None = None, **reading: Any
+) -> LabelTable:
+    """Rows name their events by id if the table has that column, and otherwise by ends and time.
+
+    `known_at` names the column that says when each label became known, if not `KNOWN_AT`.
     """
-    import pandas as pd
-
-    schema = events.schema
-    own = {name_key(name) for name in schema.header if not name.isdigit()}
-    table = open_table(source, EVENT_NAMES | own, reading.get("encoding"))
-    usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
-    label = next(filter(None, map(table.find, usual)), None)
-    if label is None:
-        raise table.missing("column label", "Give the table a header, with a column named label.")
+    schema = log.schema
+    table = _opened(source, schema, known_at, reading.get("encoding"))
+    known = table.find(known_at or KNOWN_AT)
+    if known_at and not known:
+        raise table.missing(f"column {known_at}", "Check --known-at.")
     key = schema.event_id and (table.find(schema.event_id) or table.find("id"))
-    columns = table.read([label, key] if key else [label])
-    decimal = decimals.find_mark(table, columns, [label], reading.get("decimal"))
-    with table.locating_errors(label):
-        values = cells.read_numbers(columns[label], decimal)
+    label = _label_column(table, schema, key, known)
+    columns = table.read(
+        [name for name in dict.fromkeys([label, key, known]) if name] or table.names
+    )
+    numeric = [name for name in (label, None if schema.time_unit else known) if name]
+    decimal = decimals.find_mark(table, columns, numeric, reading.get("decimal"))
 
+    values = np.ones(len(columns))
+    if label:
+        with table.locating_errors(label):
+            values = cells.read_numbers(columns[label], decimal)
+            unusable = ~(np.isnan(values) | np.isin(values, [0, 1]))
+            cells.refuse(unusable, columns[label], "is no label, which must be 0, 1 or blank.")
     if key:
         with table.locating_errors(key):
-            codes, ids = read_id_column(columns[key])
-        ids = canonical(ids)
-        codes = first_occurrences(ids)[codes]
-        wanted = pc.index_in(canonical(events.event_ids), ids).fill_null(-1).to_numpy()
+            rows, events = _matched_by_id(columns[key], log)
     else:
-        rows = read_rows(source, schema, events.nodes, features=False, **reading)
-        listed = pd.MultiIndex.from_arrays([rows.src, rows.dst, rows.time])
-        keys = listed.unique()
-        codes = keys.get_indexer(listed)
-        wanted = keys.get_indexer(pd.MultiIndex.from_arrays([events.src, events.dst, events.time]))
-
-    given = pd.Series(values).groupby(codes).agg(["min", "max"])
-    conflicts = (given["min"] < given["max"]).reindex(codes).to_numpy()
-    with table.locating_errors(label):
-        problem = "contradicts another row for the same event. Give events an id with prepare --id."
-        cells.refuse(conflicts, columns[label], problem)
-    unmatched = int((~np.isin(codes, wanted)).sum())
-    if unmatched == len(codes):
+        rows, events = _matched_by_ends(source, log, reading)
+    unmatched = len(columns) - len(np.unique(rows))
+    if unmatched and not len(rows):
         raise InputError(
-            f"No row of {table.title} matches an event of the run. Check ids and times."
+            f"No row of {table.title} matches an event of the run. Check ids and times, and take "
+            "the events in first."
         )
-    return given["min"].reindex(wanted, fill_value=unlisted).to_numpy(np.float32), unmatched
+
+    labels = Labels.undated(events, values[rows], log.times()[events])
+    if known:
+        with table.locating_errors(known):
+            labels = _dated(labels, rows, columns[known], schema, decimal, reading)
+    rows, labels = rows[~np.isnan(labels.value)], labels.filled()
+    order = np.lexsort((labels.time, labels.event))
+    rows, labels = rows[order], labels[order]
+    repeats = np.zeros(len(labels), bool)
+    repeats[1:] = (np.diff(labels.event) == 0) & (np.diff(labels.time) == 0)
+    if label:
+        contradicting = rows[repeats & (labels.value != np.roll(labels.value, 1))]
+        problem = (
+            f"contradicts another row for the same event. Date corrections in a column {KNOWN_AT}, "
+            "or if they are two events, give events an id with prepare --id."
+        )
+        with table.locating_errors(label):
+            cells.refuse(_marked(contradicting, len(columns)), columns[label], problem)
+    return LabelTable(labels[~repeats], unmatched, label is None)
+
+
+def _opened(source: Source, schema: Schema, known_at: str | None, encoding: str | None) -> Table:
+    if isinstance(source, list | tuple | np.ndarray) and all(map(np.isscalar, source)):
+        return MemoryTable({"id": source})
+    own = {name_key(name) for name in schema.header if not name.isdigit()}
+    expected = EVENT_NAMES | own | {"id", name_key(known_at or KNOWN_AT)}
+    table = open_table(source, expected, encoding)
+    if schema.event_id and len(table.names) == 1:  # Its first line may be a header, or an id.
+        listed = MemoryTable({"id": read_ids(source, names=[schema.event_id], encoding=encoding)})
+        listed.title = table.title
+        return listed
+    return table
+
+
+def _label_column(table: Table, schema: Schema, key: str | None, known: str | None) -> str | None:
+    """None for a list of positives, which has no columns but those that name and date them."""
+    usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
+    if label := next(filter(None, map(table.find, usual)), None):
+        return label
+    naming = {key, known, *map(table.find, ("src", "dst", "time", *schema.role_columns))}
+    if table.has_header and naming.issuperset(table.names):
+        return None
+    raise table.missing(
+        "column label",
+        "Give the table a header, with a column named label. A list of positives needs none, if "
+        f"it has only the columns that name the events, and perhaps {known or KNOWN_AT}.",
+    )
+
+
+def _matched_by_id(column: pa.ChunkedArray, log: EventLog) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that name an event, and those events."""
+    codes, ids = read_id_column(column)
+    ids = canonical(ids)
+    distinct = pc.unique(ids)
+    events = log.find_ids(distinct)[pc.index_in(ids, distinct).to_numpy()][codes]
+    rows = np.flatnonzero(events != NEW)
+    return rows, events[rows]
+
+
+def _matched_by_ends(
+    source: Source, log: EventLog, reading: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same. A row is listed once for each event with its ends and time."""
+    import pandas as pd
+
+    rows = read_rows(source, log.schema, log.nodes, features=False, **reading)
+    near = log.at_times(rows.time) if len(rows) else np.empty(0, int)
+    kind = np.result_type(rows.time, log.first.time, log.later.time)
+    listed, held = (
+        pd.DataFrame({"src": events.src, "dst": events.dst, "time": events.time.astype(kind)})
+        for events in (rows, log.take(near))
+    )
+    pairs = listed.assign(row=listed.index).merge(held.assign(event=near))
+    return pairs["row"].to_numpy(), pairs["event"].to_numpy()
+
+
+def _dated(
+    labels: Labels,
+    rows: np.ndarray,
+    column: pa.ChunkedArray,
+    schema: Schema,
+    decimal: str | None,
+    reading: dict[str, Any],
+) -> Labels:
+    """With the times in `column`, where it has one."""
+    codes, spellings = cells.coded(column)
+    filled = np.flatnonzero(pc.not_equal(spellings, "").to_numpy(zero_copy_only=False)[codes])
+    style = schema.time_style.with_format(reading.get("time_format"))
+    try:
+        read, _ = style.read(column.take(filled), decimal)
+    except cells.BadCell as error:
+        raise cells.BadCell(int(filled[error.index]), str(error)) from None
+    known = np.zeros(len(column), read.dtype)
+    known[filled] = read
+    dated = _marked(filled, len(column))[rows]
+    time = np.where(dated, known[rows], labels.time)
+    problem = "is before the time of its event. If it is a date alone, give the end of that day."
+    cells.refuse(_marked(rows[time < labels.time], len(column)), column, problem)
+    return replace(labels, time=time, dated=dated)
+
+
+def _marked(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(rows, minlength=count) > 0
 
 
 def parse_delay(delay: str | float, schema: Schema, time: np.ndarray) -> float:
     """A duration in the dataset's unit of time: a bare number as it is, or one such as 45d."""
+    return min(_duration(delay, schema, time), _LONGEST_DELAY)
+
+
+def _duration(delay: str | float, schema: Schema, time: np.ndarray) -> float:
     found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *([smhdw]?)", str(delay).strip())
     if not found:
         raise InputError(

@@ -12,6 +12,7 @@ from metatgn.evaluation import Evaluation, Evaluator, verdict
 from metatgn.progress import Progress
 from metatgn.reporting.canvas import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, SKY, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
+from metatgn.reporting.labels import labels_section
 from metatgn.reporting.units import UNITS
 from metatgn.runs import Run
 
@@ -50,10 +51,12 @@ def run_document(run: Run, progress: Progress) -> Document:
     ranking = [_ranking(ranked)] if ranked else []
     caveat = "The figures are from the validation events, which also chose the best epoch."
     learning = [_learning(run)] if run.epochs else []
+    labels = [labels_section(run.head)] if run.head else []
+    links = [*ranking, _metrics(evaluations[-1]), *learning, _over_time(evaluations)]
     return Document(
         f"{run.config.model} on {run.task.dataset.name}",
         [verdict(ranked)] if ranked else [],
-        [*ranking, _metrics(evaluations[-1]), *learning, _over_time(evaluations), _setup(run)],
+        [*labels, *links, _setup(run)],
         [f"{warning} {caveat}"] if warning else [],
     )
 

@@ -17,12 +17,16 @@ import safetensors.torch
 from torch import Tensor
 
 from metatgn.classification import Head
+from metatgn.classification.inputs import Recipe
+from metatgn.classification.network import Network
+from metatgn.classification.trees import Trees
 from metatgn.clock import Clock
 from metatgn.config import Config
 from metatgn.data import Dataset, FeatureEncoder
 from metatgn.data.arrays import read_array, write_array
 from metatgn.data.event_log import EventLog, Rounded
 from metatgn.data.events import Events
+from metatgn.data.label_book import LabelBook, Labels
 from metatgn.errors import StorageError
 from metatgn.scoring.timeline import Snapshot
 from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_beside
@@ -32,8 +36,10 @@ from metatgn.task.task import Task, map_rows
 Tensors = dict[str, Tensor]
 
 _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-_MEMORY, _HEAD = "memory.safetensors", "head.safetensors"
-_ADDED, _FILLED_LABELS = "added-", "filled-labels.npy"
+_MEMORY = "memory.safetensors"
+_NETWORK, _TREES, _VALIDATION_SCORES = "head.safetensors", "head.txt", "head-validation.npy"
+_ADDED, _FILLED_LABELS, _INHERITED = "added-", "filled-labels.npy", "inherited.npy"
+_REPORTED, _GIVEN = "reported-labels-", "head-labels-"
 _LOG, _REPLACEMENT = "log.jsonl", "replacement.json"
 _FORMAT_1_LAYERS = {
     "tower.summary.": "tower.neighbor_message.",
@@ -82,11 +88,11 @@ class StoredRun:
 
     @property
     def has_head(self) -> bool:
-        return _HEAD in self.contents
+        return _NETWORK in self.contents or _TREES in self.contents
 
     @property
     def head_report(self) -> dict[str, Any] | None:
-        """The head's `test`, `labels` and `settings`. It outlasts a head that became outdated."""
+        """The head's `settings` and figures. It outlasts a head that became outdated."""
         report = self.contents.meta.get("head")
         if report and "settings" not in report:
             # Format 1 holds figures that were computed from too few of the negative labels.
@@ -120,6 +126,14 @@ class StoredRun:
             first, later, Rounded(rounded, lambda raw: encoder.decode(encoder.encode(raw)))
         )
 
+    def labels(self, log: EventLog) -> LabelBook:
+        return LabelBook(log, *(Labels.read(self.contents, kind) for kind in (_REPORTED, _GIVEN)))
+
+    def inherited(self) -> np.ndarray:
+        """Where in the task's dataset the events lie that came to an earlier run by update."""
+        has_any = _INHERITED in self.contents
+        return read_array(self.contents, _INHERITED) if has_any else np.empty(0, int)
+
     def weights(self) -> Tensors:
         return self._tensors(_WEIGHTS)
 
@@ -130,7 +144,18 @@ class StoredRun:
         return Snapshot(**self._tensors(_MEMORY)) if _MEMORY in self.contents else None
 
     def head(self) -> Head | None:
-        return Head.from_state(self._tensors(_HEAD)) if self.has_head else None
+        contents, report = self.contents, self.head_report
+        if not (self.has_head and report):
+            return None
+        model: Trees | Network
+        if _TREES in contents:
+            text, trees = contents.path(_TREES).read_text("utf-8"), contents.meta["trees"]
+            model = Trees(text, Recipe(**trees["recipe"]), trees["offset"])
+        else:
+            model = Network.from_state(self._tensors(_NETWORK))
+        if _VALIDATION_SCORES not in contents:  # format 1
+            return Head(model)
+        return Head(model, read_array(contents, _VALIDATION_SCORES), report["settings"]["alerts"])
 
     def put_task(self, task: Task, notes: list[str]) -> None:
         task.dataset.write(self.contents)
@@ -153,11 +178,19 @@ class StoredRun:
         if not np.array_equal(labels, task.dataset.labels_or_blanks(), equal_nan=True):
             write_array(self.contents, _FILLED_LABELS, labels)
 
+    def put_labels(self, book: LabelBook) -> None:
+        book.reported.write(self.contents, _REPORTED)
+        book.given.write(self.contents, _GIVEN)
+
+    def put_inherited(self, positions: np.ndarray) -> None:
+        if len(positions):
+            write_array(self.contents, _INHERITED, positions)
+
     def put_weights(self, weights: Tensors) -> None:
         """The memory and the head were computed with the old weights, so they go."""
         self._put_tensors(_WEIGHTS, weights)
         self.contents.remove(_MEMORY)
-        self.contents.remove(_HEAD)
+        self._remove_head()
 
     def put_epochs(
         self, config: Config, epochs: list[dict[str, float]], best_epoch: int, checkpoint: Tensors
@@ -177,13 +210,28 @@ class StoredRun:
         self._put_tensors(_MEMORY, vars(snapshot))
 
     def put_head(self, head: Head | None, report: dict[str, Any]) -> None:
-        if head is not None:
-            self._put_tensors(_HEAD, head.state_dict())
+        self._remove_head()
         self.contents.meta["head"] = report
+        if head is None:
+            return
+        if isinstance(model := head.model, Trees):
+            self.contents.write(_TREES, model.text.encode())
+            self.contents.meta["trees"] = {"recipe": asdict(model.recipe), "offset": model.offset}
+        else:
+            self._put_tensors(_NETWORK, model.state_dict())
+        if head.validation_scores is not None:
+            write_array(self.contents, _VALIDATION_SCORES, head.validation_scores)
+
+    def add_note(self, note: str) -> None:
+        self.contents.meta["notes"] = [*self.notes, note]
 
     def remove_on_failure(self, output: str | os.PathLike[str]) -> None:
         """Tie a file that was just written for the user to this commit: both, or neither."""
         self.contents.undo.callback(Path(output).unlink, missing_ok=True)
+
+    def _remove_head(self) -> None:
+        for name in _NETWORK, _TREES, _VALIDATION_SCORES:
+            self.contents.remove(name)
 
     def _tensors(self, name: str) -> Tensors:
         path = self.contents.path(name)

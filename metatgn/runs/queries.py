@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from metatgn.config import Device
 from metatgn.data import Source, check_output
 from metatgn.data.event_log import Intake, Overlap
+from metatgn.errors import InputError
 from metatgn.runs.answer import Answer
 from metatgn.runs.run import RunLike, run_folder
 from metatgn.runs.stream import Ids, Stream
@@ -32,32 +34,61 @@ def embed(run: RunLike, *, device: Device = "auto", **options: Any) -> Answer:
 
 def update(
     run: RunLike,
-    events: Source,
+    events: Source | None = None,
     *,
+    labels: Source | None = None,
+    known_at: str | None = None,
+    unlisted_negative: bool = False,
     scores: str | os.PathLike[str] | None = None,
+    explain: bool = False,
     force: bool = False,
     allow_jump: bool = False,
     overlap: Overlap | None = None,
     device: Device = "auto",
     **reading: Any,
 ) -> Intake:
-    """Take new events into a stored run, all or none. Safe to retry.
+    """Take new events, labels or both into a stored run, all or none. Safe to retry.
 
     `scores` names a file for each event's score from the events before it, and `force` lets it
-    replace one. `overlap` is as for `Stream.observe`.
+    replace one. The other options are those of `Stream.observe`, `observe_labels` and `label`.
     """
+    if events is None and labels is None:
+        raise InputError("There is nothing to take in. Give a table of events, or --labels.")
+    needs = {
+        "--scores": (scores, events, "a table of events"),
+        "--overlap": (overlap, events, "a table of events"),
+        "--explain": (explain, scores, "--scores"),
+        "--known-at": (known_at, labels, "--labels"),
+        "--unlisted-negative": (unlisted_negative, labels, "--labels"),
+    }
+    for name, (given, needed, what) in needs.items():
+        if given and needed is None:
+            raise InputError(f"{name} applies only with {what}.")
     with run_folder(run).lock(create=False):
-        stream = Stream.open(run, device)
-        intake = stream.observe(
-            events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading
-        )
+        stream, intake = Stream.open(run, device), Intake()
+        if events is not None:
+            intake = stream.observe(
+                events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading
+            )
+        if labels is not None:
+            taken = stream.observe_labels(
+                labels, known_at=known_at, unlisted_negative=unlisted_negative, **reading
+            )
+            intake = replace(
+                intake,
+                labels=intake.labels + taken.labels,
+                corrections=taken.corrections,
+                unmatched=taken.unmatched,
+            )
         # A retry finds the scores that the first try wrote.
         is_retry = intake.duplicates and not intake.events
         if scores is not None and is_retry and not force and Path(scores).is_file():
             scores = None
-        if scores is not None:
+        if scores is not None and events is not None:
             check_output(scores, force)
-            query = stream.label if stream.head else stream.score
+            query = (
+                partial(stream.label, explain=explain) if stream.head or explain else stream.score
+            )
             query(events, allow_jump=True, **reading).write(scores, force=force)
             if stream.outdated_head:
                 intake = replace(intake, notes=(*intake.notes, stream.outdated_head))

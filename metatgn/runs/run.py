@@ -54,6 +54,8 @@ class Run:
     """What `train` measured at its end. None while the run is unfinished."""
     notes: list[str]
     """What became of the added events and the head of the run that it started from or replaced."""
+    head: dict[str, Any] | None = None
+    """The figures of its head, as `classify` gives them, and the head's `settings`."""
 
     @classmethod
     def open(cls, run: RunLike, device: Device = "auto") -> "Run":
@@ -77,8 +79,9 @@ class Run:
     @classmethod
     def of(cls, stored: StoredRun, task: Task, model: Model) -> "Run":
         notes = [*stored.notes, *filter(None, [outdated_head(stored)])]
+        head = stored.head_report if stored.has_head else None
         return cls(
-            stored.path, task, model, stored.epochs, stored.best_epoch, stored.results, notes
+            stored.path, task, model, stored.epochs, stored.best_epoch, stored.results, notes, head
         )
 
     def __repr__(self) -> str:
@@ -109,6 +112,7 @@ class Run:
             "test": None,
             "inductive": None,
             "notes": self.notes,
+            "head": self.head,
         } | (self.results or {})
 
 

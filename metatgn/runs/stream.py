@@ -9,13 +9,14 @@ from typing import Any, Concatenate
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from metatgn.classification.head import head_inputs
+from metatgn.classification import Head, Labeller
 from metatgn.config import Device
 from metatgn.data import Rows, Source, read_rows
 from metatgn.data.event_log import Intake, Overlap
 from metatgn.data.events import Events
+from metatgn.data.label_book import LabelBook, check_values
+from metatgn.data.labels import read_labels
 from metatgn.data.nodes import Nodes, Side
 from metatgn.errors import InputError, StorageError
 from metatgn.runs.answer import Answer
@@ -58,6 +59,8 @@ class Stream:
         """Use `Stream.open`."""
         self.run, self._version, self._turn = run, stored.version, threading.RLock()
         self.events, self.timeline = stored.events(run.task), Timeline(run.model, run.task)
+        self.labels = stored.labels(self.events)
+        self._labeller: Labeller | None = None
         self._remember(self.events.later)
         self.timeline.snapshot = stored.snapshot()
         self.head, self.head_report = stored.head(), stored.head_report
@@ -74,15 +77,27 @@ class Stream:
         return self._answer(rows, {"score": self._link_scores(rows)})
 
     @_in_turn
-    def label(self, events: Source, *, allow_jump: bool = False, **reading: Any) -> Answer:
-        """Like `score`, for whole events with their features, and with a `label_score` too."""
+    def label(
+        self, events: Source, *, explain: bool = False, allow_jump: bool = False, **reading: Any
+    ) -> Answer:
+        """Like `score`, for whole events with their features, and with a `label_score` too.
+
+        A head with an alert budget adds `alert`, and `explain` adds `reasons`.
+        """
         if self.head is None:
             raise InputError(
                 self.outdated_head or "This run has no head yet. Train one with classify."
             )
         rows = self._read(events, True, allow_jump, reading)
-        scores = {"score": self._link_scores(rows), "label_score": self._label_scores(rows)}
-        return self._answer(rows, scores)
+        if self._labeller is None:
+            self._labeller = Labeller(self.head, self.run.task, self.timeline, self.labels)
+        columns = self._labeller.columns(self.head, rows, explain)
+        return self._answer(rows, {"score": self._link_scores(rows), **columns})
+
+    @_in_turn
+    def use_head(self, head: Head, labels: LabelBook) -> None:
+        """Score labels with this head from now on, and with the book that it was fitted to."""
+        self.head, self.labels, self._labeller = head, labels, None
 
     @_in_turn
     def recommend(
@@ -165,15 +180,42 @@ class Stream:
         `overlap` says whether to "skip" or "keep" each row that repeats a known event.
         """
         rows = read_rows(events, self.events.schema, self.events.nodes, features=True, **reading)
+        if self.head:
+            check_values(rows.labels_or_blanks())
+        first, clock = len(self.events), self.timeline.clock
         new, intake = self.events.take_in(
             rows, overlap=overlap, skip_retry=skip_retry, allow_jump=allow_jump
         )
         self._remember(new)
+        if intake.late or intake.labels or self.timeline.clock is not clock:
+            self._labeller = None
+        elif self._labeller and self._labeller.inputs:
+            self._labeller.inputs.add_events(new, first)
         return intake
 
     @_in_turn
+    def observe_labels(
+        self,
+        labels: Source,
+        *,
+        known_at: str | None = None,
+        unlisted_negative: bool = False,
+        **reading: Any,
+    ) -> Intake:
+        """Take in labels of known events, corrections included, or a list of positive ids.
+
+        `known_at` names the column that says when each became known. With `unlisted_negative`,
+        every event that still has no label gets a 0.
+        """
+        table = read_labels(labels, self.events, known_at, **reading)
+        new, corrections = self.labels.report(table.labels, unlisted_negative)
+        if self._labeller and self._labeller.inputs:
+            self._labeller.inputs.add_labels(new)
+        return Intake(labels=len(new), corrections=corrections, unmatched=table.unmatched)
+
+    @_in_turn
     def save(self) -> None:
-        """Store the observed events and the memory in the run's folder, as one change."""
+        """Store what was observed, and the memory, in the run's folder, as one change."""
         with run_folder(self.run).lock(create=False), self.commit() as stored:
             self.put(stored)
 
@@ -193,8 +235,9 @@ class Stream:
         self._version = stored.version
 
     def put(self, stored: StoredRun) -> None:
-        """Add the events and the memory to a commit."""
+        """Add the events, the labels and the memory to a commit."""
         stored.put_events(self.events, self.run.task)
+        stored.put_labels(self.labels)
         stored.put_snapshot(self.timeline.take_snapshot())
 
     def _remember(self, new: Events) -> None:
@@ -216,16 +259,6 @@ class Stream:
         for block in _in_time_order(rows):
             src, dst, time = rows.src[block], rows.dst[block], rows.time[block]
             scores[block] = self.timeline.scores(src, dst[:, None], time)["model"][:, 0]
-        return scores
-
-    def _label_scores(self, rows: Rows) -> np.ndarray:
-        assert self.head is not None
-        scores, source_only = np.empty(len(rows)), bool(self.head.source_only)
-        for block in _in_time_order(rows):
-            time, ends = rows.time[block], np.column_stack([rows.src[block], rows.dst[block]])
-            features = torch.from_numpy(self.run.task.edge_encoder.encode(rows.features[block]))
-            inputs = head_inputs(self.timeline, ends, time, features, source_only)
-            scores[block] = self.head.scores(inputs)
         return scores
 
     def _answer(self, rows: Rows, scores: dict[str, np.ndarray]) -> Answer:

@@ -1,6 +1,6 @@
 """What a new run keeps of one that it starts from or replaces: all that came by `update`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from metatgn.data import Dataset
 from metatgn.data.event_log import EventLog
 from metatgn.data.events import Events
+from metatgn.data.label_book import LabelBook, Labels
 from metatgn.data.repeats import NEW, pair_events
 from metatgn.errors import StorageError
 from metatgn.runs.folder import StoredRun
@@ -20,9 +21,11 @@ _SAMPLED_TIMES = 2000
 @dataclass(frozen=True)
 class Predecessor:
     path: Path
-    events: EventLog
+    labels: LabelBook
+    added: np.ndarray
+    """The positions of the events that came by `update`, to this run or to one before it."""
     updated: np.ndarray
-    """The positions of the events that came by `update`, or whose labels did."""
+    """Those, and the positions of the events whose labels did."""
     head_report: dict[str, Any] | None
 
     @classmethod
@@ -30,16 +33,21 @@ class Predecessor:
         task = stored.task()
         log = stored.events(task)
         blank = [np.isnan(events.labels_or_blanks()) for events in (task.dataset, log.first)]
-        added = np.arange(len(log.first), len(log))
-        updated = np.concatenate([np.flatnonzero(blank[0] & ~blank[1]), added])
-        return cls(stored.path, log, updated, stored.head_report)
+        labels, filled = stored.labels(log), np.flatnonzero(blank[0] & ~blank[1])
+        added = np.concatenate([stored.inherited(), np.arange(len(log.first), len(log))])
+        updated = np.unique(np.concatenate([added, filled, labels.reported.event]))
+        return cls(stored.path, labels, added, updated, stored.head_report)
+
+    @property
+    def events(self) -> EventLog:
+        return self.labels.log
 
     def continues_in(self, dataset: Dataset) -> bool:
         """Whether the dataset is the same stream: it has most of our events of its period."""
         log = self.events
         if log.schema.time_unit != dataset.schema.time_unit:
             return False
-        time = np.concatenate([log.first.time, log.later.time])
+        time = log.times()
         time = time[(dataset.time[0] <= time) & (time <= dataset.time[-1])]
         if not len(time):
             return False
@@ -58,14 +66,17 @@ class Inheritance:
 
     def __post_init__(self) -> None:
         self.events = EventLog(self.dataset)
+        self.labels = LabelBook(self.events)
+        self.inherited = np.empty(0, int)
+        """The positions of the events that `join_dataset` has made part of the dataset."""
 
     def take_from(self, old: Predecessor, *, replacing: bool) -> None:
         """With `replacing`, the old run is about to be deleted, so nothing may stay behind."""
         self.head_report = old.head_report or self.head_report
-        if not len(old.updated):
-            return
-        if old.continues_in(self.dataset):
+        if (len(old.updated) or len(old.labels.given)) and old.continues_in(self.dataset):
             self._carry_over(old)
+            return
+        if not len(old.updated):
             return
         cause = (
             f"The run {old.path} holds {len(old.updated):,} event(s) or label(s) that came by "
@@ -77,25 +88,58 @@ class Inheritance:
             )
         self.notes.append(f"{cause}, so the new run does not have them.")
 
+    def join_dataset(self) -> None:
+        """Make the events that were taken over part of the dataset, so that they are trained on."""
+        log, data = self.events, self.dataset
+        if not len(log.later):
+            return
+        order = np.argsort(log.times(), stable=True)
+        positions, labels = np.argsort(order), log.everything().labels
+        self.dataset = Dataset.of(Events.join([data, log.later]), data.name, data.node_features)
+        # The labels that were filled in stay apart from the dataset's, for the next run to find.
+        self.events = EventLog(
+            replace(self.dataset, labels=None if labels is None else labels[order])
+        )
+        reported, given = (
+            some.moved(positions) for some in (self.labels.reported, self.labels.given)
+        )
+        self.labels = LabelBook(self.events, reported, given)
+        self.inherited = np.sort(positions[len(data) :])
+
+    def all_notes(self) -> list[str]:
+        count = len(self.inherited) + len(self.events.later)
+        if not count:
+            return self.notes
+        fate = "They are in the run's memory, but were not trained on: for that, use --init."
+        if len(self.inherited):
+            fate = "This run counts them among the dataset's events."
+        kept = (
+            f"Kept {count:,} event(s) that came by update and that the dataset "
+            f"{self.dataset.name} lacks. {fate}"
+        )
+        return [kept, *self.notes]
+
     def _carry_over(self, old: Predecessor) -> None:
         # All the events of those times are paired, so that exact repeats are counted rightly.
-        near = old.events.at_times(old.events.take(old.updated).time)
+        wanted = np.union1d(old.updated, old.labels.given.event)
+        near = old.events.at_times(old.events.times()[wanted])
         events = old.events.take(near).in_terms_of(self.events.nodes, self.events.schema)
         found = _find(events, self.events)
-        added = near >= len(old.events.first)
-        kept = np.flatnonzero(np.isin(near, old.updated) & (added | (found != NEW)))
+        is_missing = np.isin(near, old.added) & (found == NEW)
+        kept = np.flatnonzero(is_missing | (np.isin(near, old.updated) & (found != NEW)))
+        positions = np.full(len(old.events), NEW)
+        positions[near] = found
+        positions[near[is_missing]] = len(self.events) + np.arange(is_missing.sum())
         new, intake = self.events.add(events.take(kept), found[kept])
-        if intake.events:
-            self.notes.append(
-                f"Kept {intake.events:,} event(s) that came by update and that the dataset "
-                f"{self.dataset.name} lacks. They are in the run's memory, but were not trained "
-                "on: for that, add them with prepare --append."
-            )
-            blank = np.isnan(new.features).all(0)
-            if names := [c.name for c in compress(new.schema.features, blank)]:
-                self.notes.append(f"Those events have no value for {', '.join(names)}.")
-        if intake.labels:
-            self.notes.append(f"Kept {intake.labels:,} label(s) that came by update.")
+        blank = np.isnan(new.features).all(0)
+        if intake.events and (names := [c.name for c in compress(new.schema.features, blank)]):
+            self.notes.append(f"Those events have no value for {', '.join(names)}.")
+
+        reported = old.labels.reported.moved(positions).without(self.labels.reported)
+        self.labels.reported = Labels.join([self.labels.reported, reported])
+        self.labels.given = old.labels.given.moved(positions)
+        if labels := intake.labels + len(reported):
+            self.notes.append(f"Kept {labels:,} label(s) that came by update.")
 
 
 def _find(events: Events, log: EventLog) -> np.ndarray:

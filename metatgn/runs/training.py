@@ -17,6 +17,7 @@ from metatgn.machine.devices import torch_threads
 from metatgn.progress import Progress, silent
 from metatgn.runs import starts
 from metatgn.runs.folder import RunFolder
+from metatgn.runs.labelling import renew_head
 from metatgn.runs.run import Run, RunLike, run_folder
 from metatgn.runs.stream import Stream
 from metatgn.runs.succession import Inheritance, Predecessor
@@ -165,8 +166,11 @@ def _start(folder: RunFolder, request: _Request, force: bool) -> tuple[Fit, Inhe
         return starts.from_nothing(data, request.options), inheritance
     earlier = run_folder(request.init).read(Predecessor.read)
     inheritance.take_from(earlier, replacing=False)
-    weights = Run.open(request.init, "cpu")
-    fit = starts.from_weights(data, request.options, weights, earlier.continues_in(data))
+    inheritance.join_dataset()
+    if earlier.head_report and earlier.head_report["settings"]:
+        inheritance.head_report = earlier.head_report | {"renew": True}
+    weights, same_stream = Run.open(request.init, "cpu"), earlier.continues_in(data)
+    fit = starts.from_weights(inheritance.dataset, request.options, weights, same_stream)
     return fit, inheritance
 
 
@@ -175,8 +179,10 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
     try:
         with folder.commit(fresh=inheritance is not None) as stored:
             if inheritance:
-                stored.put_task(fit.task, inheritance.notes)
+                stored.put_task(fit.task, inheritance.all_notes())
                 stored.put_events(inheritance.events, fit.task)
+                stored.put_labels(inheritance.labels)
+                stored.put_inherited(inheritance.inherited)
                 if inheritance.head_report:
                     stored.put_head(None, inheritance.head_report)
             if fit.best_epoch == len(fit.log):
@@ -189,7 +195,7 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
 
 
 def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
-    """Test the best weights, and store the memory that queries at the present start from."""
+    """Test the best weights, renew a head, and store the memory that queries start from."""
     fit.finish()
     results = {}
     if len(fit.task.split.events("test")):
@@ -199,8 +205,11 @@ def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
     try:
         with folder.commit() as stored:
             stored.put_results(results)
+            stream = Stream(Run.of(stored, fit.task, fit.model), stored)
+            if stream.head_report and stream.head_report.get("renew"):
+                renew_head(stream, stored, progress)
+            stored.put_snapshot(stream.timeline.take_snapshot())
             run = Run.of(stored, fit.task, fit.model)
-            stored.put_snapshot(Stream(run, stored).timeline.take_snapshot())
     except WriteError as error:
         raise _resumable_error(error, len(fit.log)) from error
     folder.write_log(fit.log)

@@ -186,6 +186,11 @@ class Timeline:
         """[n, dim] for `nodes` [n] at sorted times, as users get them."""
         return self._predict(self._embed_for_users, nodes[:, None], time)[:, 0]
 
+    def embeddings_of_ends(self, src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> Tensor:
+        """[n, 2 * dim] on the host: the source's, and then the destination's."""
+        both = self.embeddings(np.column_stack([src, dst]).ravel(), time.repeat(2)).cpu()
+        return both.view(len(time), 2 * both.shape[1])
+
     def query_embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """The same as the decoder gets them."""
         return self._predict(self.model.embed, nodes[:, None], time)[:, 0]

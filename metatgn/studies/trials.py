@@ -17,6 +17,8 @@ import numpy as np
 
 from metatgn.config import Augmentation, Config, Negatives
 from metatgn.data import Dataset
+from metatgn.data.event_log import EventLog
+from metatgn.data.label_book import LabelBook
 from metatgn.errors import InputError, MetaTGNError
 from metatgn.progress import Progress, silent
 from metatgn.storage import home, replacing
@@ -220,8 +222,10 @@ def _measure(dataset: Dataset, config: Config, testing: Testing, progress: Progr
 
 def _classify(model: "Model", task: "Task") -> dict[str, float]:
     from metatgn.classification import fit_head
+    from metatgn.scoring import Timeline
 
-    metrics = fit_head(model, task, source_only=True).test
+    book = LabelBook(EventLog(task.dataset))
+    metrics = fit_head(task, Timeline(model, task), book, source_only=True).figures.test
     if metrics is None:
         raise InputError("The test events lack labels of two classes.")
     return metrics
