@@ -44,6 +44,20 @@ def test_the_tutorial_goes_from_a_csv_to_recommendations_that_beat_the_baselines
     assert ranked["model"]["test"]["mrr"] > max(ranked[name]["test"]["mrr"] for name in rivals)
 
 
+def test_the_second_tutorial_goes_from_payments_to_alerts_and_a_month_later(cli):
+    may = follow("labels-tutorial.md", cli)["may"]
+    first, second = (metatgn.Run.open(run).head for run in ("pay-run", "pay-run-2"))
+    assert first["test"]["ap"] > 1.5 * max(rule["ap"] for rule in first["baselines"].values())
+    tested = pd.read_csv("tested.csv")
+    assert tested.reasons[tested.alert == 1].str.contains("for this payee, the last").any()
+    scored = pd.read_csv("may-scored.csv")
+    assert scored.reasons[scored.amount > 250].str.startswith("amount is").all()
+    assert scored.alert[may.label.to_numpy() == 1].mean() > 3 * scored.alert.mean()
+    assert second["test"] is None and second["settings"] == first["settings"]
+    assert second["labels"]["train"] + second["labels"]["val"] > 14_000
+    assert "threshold for alerts" in Path("pay.html").read_text()
+
+
 def test_the_python_guide_trains_a_tower_inside_a_users_own_model(cli):
     variables = follow("python.md", cli)
     assert len(variables["suggestions"]) == 5

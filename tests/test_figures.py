@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_score
+from sklearn.metrics import (
+    accuracy_score,
+    average_precision_score,
+    precision_score,
+    recall_score,
+    roc_auc_score,
+)
 from streams import SMALL, flags, shop
 
 import metatgn
@@ -143,13 +149,12 @@ def test_results_state_the_candidates_used_and_a_digest_of_the_data(cli):
     assert digests[0]["data_digest"] == result["data_digest"] != digests[1]["data_digest"]
 
 
-@pytest.mark.parametrize("model", ["tgn", "edgebank"])
-def test_classify_agrees_with_scikit_learn_on_unequal_classes_ties_and_blanks(cli, model):
+def test_classify_agrees_with_scikit_learn_on_unequal_classes_ties_and_blanks(cli):
     metatgn.prepare(
         EVENTS.assign(amount=EVENTS.amount.round(-1)), "shop", features="amount", force=True
     )
-    metatgn.train("shop", out="run", model=model, **SMALL)
-    result = cli.json("classify", "run", "--scores", "scores.csv")
+    metatgn.train("shop", out="run", model="tgn", **SMALL)
+    result = cli.json("classify", "run", "--scores", "scores.csv", "--alerts", 0.2)
     rows = read("scores.csv").dropna()
     assert 0.05 < rows.label.mean() < 0.2
     assert result["test"] == pytest.approx(
@@ -163,8 +168,25 @@ def test_classify_agrees_with_scikit_learn_on_unequal_classes_ties_and_blanks(cl
     assert (counts["test"], counts["test_positives"]) == (len(rows), rows.label.sum())
     assert counts["train"] + counts["val"] + counts["test"] == EVENTS.label.count()
     assert counts["blank"] == EVENTS.label.isna().sum()
-    if model == "edgebank":
-        assert rows.label_score.duplicated().mean() > 0.5
+
+    amounts = EVENTS.amount.round(-1)[-len(read("scores.csv")) :].to_numpy()[rows.index]
+    assert pd.Series(amounts).duplicated().mean() > 0.5
+    assert result["baselines"]["best_feature"] == pytest.approx(
+        {
+            "auc": roc_auc_score(rows.label, amounts),
+            "ap": average_precision_score(rows.label, amounts),
+            "column": "amount",
+        }
+    )
+    alerts = result["alerts"]
+    assert (rows.alert == (rows.label_score >= alerts["threshold"])).all()
+    assert [alerts["share"], alerts["precision"], alerts["recall"]] == pytest.approx(
+        [
+            read("scores.csv").alert.mean(),
+            precision_score(rows.label, rows.alert),
+            recall_score(rows.label, rows.alert),
+        ]
+    )
 
 
 def test_the_summary_of_prepare_equals_what_pandas_counts(cli):

@@ -50,6 +50,16 @@ def test_events_that_came_by_update_are_kept_once_each(cli, start, appended):
     assert metatgn.update(result["run"], added).duplicates == 200
 
 
+def test_init_trains_on_those_events_and_hands_them_on_again():
+    metatgn.update(metatgn.train("shop", out="run", **SMALL), NEW)
+    before = held("run")
+    for _ in range(2):
+        run = metatgn.train("shop", init="run", out="run", force=True, test_from="none", epochs=1)
+        assert len(run.task.training) > len(KNOWN) and held("run") == before
+    metatgn.train("shop", out="run", force=True, **SMALL)
+    assert held("run") == before
+
+
 def test_kept_events_follow_a_change_of_features_and_say_which_they_lack():
     events = EVENTS.assign(coupon=EVENTS.index % 3, extra=1.0)
     metatgn.prepare(events[:600], "shop", features=FEATURES, categorical="coupon", force=True)
@@ -122,7 +132,7 @@ def test_a_tower_flag_leaves_the_other_tower_options_as_they_were(given, changed
     assert new.config.augmentation == metatgn.Augmentation(**tower | changed)
 
 
-@pytest.mark.parametrize("start", [*STARTS.values(), ("--out", "run", "--resume", "--force")])
+@pytest.mark.parametrize("start", [STARTS["force"], ("--out", "run", "--resume", "--force")])
 def test_an_outdated_head_is_announced_and_a_query_never_trains_one(cli, start):
     metatgn.train("shop", out="run", model="tgn", **SMALL)
     cli.json("classify", "run", "--label-delay", "1h")

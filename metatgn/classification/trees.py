@@ -26,6 +26,7 @@ _PARAMETERS = {
     "min_data_in_leaf": 15,
     "feature_fraction": 0.6,
     "lambda_l2": 10,
+    "bin_construct_sample_cnt": 10_000,
     "deterministic": True,
     "force_col_wise": True,
     "verbose": -1,

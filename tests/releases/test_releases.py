@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from releases.pin import RUNS, answers
 
 import metatgn
+from metatgn.runs.folder import RunFolder
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +69,14 @@ def test_the_wrong_figures_of_a_stored_head_are_not_shown_again():
 @pytest.mark.parametrize("start", [{"out": "tgn", "force": True}, {"init": "tgn"}], ids=str)
 def test_a_run_hands_its_added_events_on(start):
     old = metatgn.Stream.open("tgn").events.later
-    new = metatgn.Stream.open(metatgn.train("shop", dim=4, epochs=1, **start)).events.later
+    path = metatgn.train("shop", dim=4, epochs=1, **start).path
+    log = metatgn.Stream.open(path).events
+    joined = RunFolder(path).read(lambda stored: stored.inherited())
+    new = (
+        log.take(joined[np.argsort(np.argsort(old.time, stable=True))])
+        if len(joined)
+        else log.later
+    )
     sent = pd.read_csv("update.csv")
     assert_array_equal(new.time, old.time)
     assert_allclose(new.features[:, 0], sent.amount, rtol=1e-5)
