@@ -56,7 +56,7 @@ def run(original, tmp_path, monkeypatch):
 
 def scored(**options):
     result = metatgn.classify("run", scores="scores.csv", force=True, **options)
-    return result, pd.read_csv("scores.csv", float_precision="round_trip")
+    return result, pd.read_csv("scores.csv")
 
 
 def label_scores(stream, events):
@@ -172,7 +172,7 @@ def test_another_alert_budget_needs_no_training():
     assert 0.09 < np.mean(validation >= first.alerts["threshold"]) <= 0.1
     wider = metatgn.classify("run", predict=NEW, out="new.csv", alerts=0.3)
     assert wider.test == first.test and wider.alerts["threshold"] < first.alerts["threshold"]
-    rows = pd.read_csv("new.csv", float_precision="round_trip")
+    rows = pd.read_csv("new.csv")
     assert (rows.alert == (rows.label_score >= wider.alerts["threshold"])).all()
 
 

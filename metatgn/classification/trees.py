@@ -159,7 +159,7 @@ class _Boosting:
         labels, held_labels = np.split(self.labels, [self.train])
         data = self._dataset(matrix, labels)
         booster = lightgbm.Booster(self._parameters, data)
-        booster.add_valid(data.create_valid(held, held_labels), "val")
+        booster.add_valid(self._dataset(held, held_labels).set_reference(data), "val")
         # With one class only, the held-out rows could not tell better trees from worse ones.
         most = _MOST_TREES if len(set(held_labels)) == 2 else _FEWEST_TREES
         best_loss, best_trees = np.inf, 0
