@@ -104,6 +104,12 @@ def test_unusable_labels_give_a_clear_message(run, labels, message):
         metatgn.classify(run, labels=labels)
 
 
+def test_a_label_with_a_date_alone_is_known_at_the_end_of_that_day(run):
+    stream = metatgn.Stream.open(run)
+    stream.observe_labels({"key": ["e30"], "known_at": ["1970-01-02"]})
+    assert stream.labels.reported.time.tolist() == [pd.Timestamp("1970-01-03").value - 1]
+
+
 def test_a_delay_with_a_unit_needs_times_whose_unit_is_known():
     assert parse_delay("2d", Schema(), np.array([1.7e9, 1.8e9])) == 172_800
     assert parse_delay("2d", Schema(), np.array([1.7e12, 1.8e12])) == 172_800_000

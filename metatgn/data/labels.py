@@ -22,6 +22,7 @@ from metatgn.errors import InputError
 
 KNOWN_AT = "known_at"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DAY = _SECONDS["d"] * 10**9
 _EPOCH_SECONDS = 10**8, 10**10  # 1973 to 2286
 _LONGEST_DELAY = 2**61
 """Added to any date in nanoseconds, it still fits 64 bits."""
@@ -100,7 +101,8 @@ def _opened(source: Source, schema: Schema, known_at: str | None, encoding: str 
     own = {name_key(name) for name in schema.header if not name.isdigit()}
     expected = EVENT_NAMES | own | {"id", name_key(known_at or KNOWN_AT)}
     table = open_table(source, expected, encoding)
-    if schema.event_id and len(table.names) == 1:  # Its first line may be a header, or an id.
+    is_named = schema.event_id and (table.find(schema.event_id) or table.find("id"))
+    if schema.event_id and not is_named and (len(table.names) == 1 or not table.has_header):
         listed = MemoryTable({"id": read_ids(source, names=[schema.event_id], encoding=encoding)})
         listed.title = table.title
         return listed
@@ -112,13 +114,14 @@ def _label_column(table: Table, schema: Schema, key: str | None, known: str | No
     usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
     if label := next(filter(None, map(table.find, usual)), None):
         return label
-    naming = {key, known, *map(table.find, ("src", "dst", "time", *schema.role_columns))}
+    ends_and_time = "src", "dst", "time", schema.src, schema.dst, schema.time, schema.time_of_day
+    naming = {known, key} if key else {known, *map(table.find, filter(None, ends_and_time))}
     if table.has_header and naming.issuperset(table.names):
         return None
     raise table.missing(
         "column label",
         "Give the table a header, with a column named label. A list of positives needs none, if "
-        f"it has only the columns that name the events, and perhaps {known or KNOWN_AT}.",
+        f"it has only their {'ids' if key else 'ends and times'}, and perhaps {known or KNOWN_AT}.",
     )
 
 
@@ -165,11 +168,13 @@ def _dated(
         read, _ = style.read(column.take(filled), decimal)
     except cells.BadCell as error:
         raise cells.BadCell(int(filled[error.index]), str(error)) from None
+    if schema.time_unit and not (read % _DAY).any() and (labels.time % _DAY).any():
+        read = read + _DAY - 1  # Of a date alone, only the end is safe to assume.
     known = np.zeros(len(column), read.dtype)
     known[filled] = read
     dated = _marked(filled, len(column))[rows]
     time = np.where(dated, known[rows], labels.time)
-    problem = "is before the time of its event. If it is a date alone, give the end of that day."
+    problem = "is before the time of its event. Check the column and its time zone."
     cells.refuse(_marked(rows[time < labels.time], len(column)), column, problem)
     return replace(labels, time=time, dated=dated)
 
