@@ -46,6 +46,7 @@ for command in (
     with_threads(classification.classify),
     with_threads(inference.score),
     with_threads(inference.recommend),
+    with_threads(inference.similar),
     with_threads(inference.embed),
     with_threads(inference.update),
     bench.bench,

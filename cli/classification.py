@@ -67,7 +67,9 @@ def classify(
         lines.append(f"Wrote {result.rows:,} row(s) to {out}.")
     if not result.stored:
         lines.append("The run keeps its earlier head. To store this one, pass --replace-head.")
-    finish(as_json, asdict(result), *head_figures(asdict(result)), *lines)
+    only_predicts = out and not (scores or labels or label_delay or source_only or replace_head)
+    shown = [] if only_predicts else head_figures(asdict(result))
+    finish(as_json, asdict(result), *shown, *lines)
 
 
 def head_figures(figures: dict[str, Any]) -> list[Table | str]:

@@ -23,6 +23,13 @@ Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , wher
 TimeFormat = Annotated[
     str | None, typer.Option(help="How dates are spelled, such as '%d/%m/%Y'; or 'number'.")
 ]
+Separator = Annotated[str | None, typer.Option(help="The text between cells, if it is unusual.")]
+SkipIncomplete = Annotated[
+    bool, typer.Option("--skip-incomplete", help="Leave out rows with a blank end or time.")
+]
+NodeFeatures = Annotated[Path | None, typer.Option(help="A table of node ids and their features.")]
+SrcFeatures = Annotated[Path | None, typer.Option(help="The same for sources alone.")]
+DstFeatures = Annotated[Path | None, typer.Option(help="The same for destinations alone.")]
 AllowJump = Annotated[bool, typer.Option("--allow-jump", help="Accept times far from all others.")]
 Overlap = Annotated[
     Literal["skip", "keep"] | None,
@@ -31,7 +38,13 @@ Overlap = Annotated[
 
 
 def prepare(
-    source: Annotated[str, typer.Argument(help="A table's path, demo, or a benchmark's name.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Files or a folder; - for standard input; demo; or a benchmark's name.",
+        ),
+    ],
     name: Annotated[
         str | None, typer.Option(help="The dataset's name. Default: the file's.")
     ] = None,
@@ -48,15 +61,23 @@ def prepare(
     categorical: Annotated[
         str | None, typer.Option(metavar="A,B", help="Features whose numbers are categories.")
     ] = None,
-    node_features: Annotated[
-        Path | None, typer.Option(help="A table of node ids and their features.")
+    kind: Annotated[
+        str | None, _column("What kind of event it is, such as a click or a buy")
     ] = None,
+    node_features: NodeFeatures = None,
+    src_features: SrcFeatures = None,
+    dst_features: DstFeatures = None,
+    undirected: Annotated[
+        bool, typer.Option("--undirected", help="The order of an event's ends means nothing.")
+    ] = False,
     bipartite: Annotated[
         bool | None, typer.Option(help="Whether sources and destinations are separate id spaces.")
     ] = None,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    sep: Separator = None,
+    skip_incomplete: SkipIncomplete = False,
     from_file: Annotated[
         Path | None, typer.Option("--from", help="A copy of the benchmark, to spare the download.")
     ] = None,
@@ -74,7 +95,7 @@ def prepare(
 
     with progress_bars() as progress:
         dataset = data.prepare(
-            source,
+            sources[0] if len(sources) == 1 else [*map(Path, sources)],
             name,
             src=src,
             dst=dst,
@@ -83,7 +104,13 @@ def prepare(
             id=event_id,
             features=features,
             categorical=categorical,
+            kind=kind,
             node_features=node_features,
+            src_features=src_features,
+            dst_features=dst_features,
+            undirected=undirected,
+            sep=sep,
+            skip_incomplete=skip_incomplete,
             bipartite=bipartite,
             time_format=time_format,
             decimal=decimal,

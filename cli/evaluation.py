@@ -9,8 +9,9 @@ from rich.table import Table
 
 import metatgn
 from metatgn.config import SplitName
+from metatgn.errors import InputError
 
-from .options import Candidates, DeviceOption, NegativesOption, RunArgument, count_or_word
+from .options import Candidates, DeviceOption, Horizon, NegativesOption, RunArgument, count_or_word
 from .output import Force, Json, finish, progress_bars, table
 
 _HEADINGS = {
@@ -36,6 +37,10 @@ def evaluate(
         Path | None, typer.Option(help="Take the negatives from here: rows of event and dst.")
     ] = None,
     save_negatives: Annotated[Path | None, typer.Option(help="Write the negatives here.")] = None,
+    horizon: Horizon = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="K", help="The length of its lists.", show_default="10")
+    ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Changes speed, not scores.")] = None,
     scores: Annotated[Path | None, typer.Option(help="Write each true event's score here.")] = None,
     details: Annotated[
@@ -48,6 +53,8 @@ def evaluate(
     """Score a run's test or validation events, beside the baselines."""
     from metatgn.data import check_output, write_table
 
+    if horizon is not None and (scores or save_negatives):
+        raise InputError("A back-test has no --scores or negatives. --details writes its lists.")
     for path in filter(None, (scores, details, save_negatives)):
         check_output(path, force)
     with progress_bars() as progress:
@@ -58,6 +65,8 @@ def evaluate(
             candidates=count_or_word(candidates),
             exclude_seen=exclude_seen,
             negatives_file=negatives_file,
+            horizon=horizon,
+            top=top,
             batch_size=batch_size,
             device=device,
             progress=progress,
@@ -68,6 +77,12 @@ def evaluate(
         write_table(details, result.details(), force=force)
     if save_negatives:
         write_table(save_negatives, result.negatives_tables(), force=force)
+    if horizon is not None:
+        from metatgn.reporting import backtests
+
+        shown = (table(t.caption, t.columns, t.rows) for t in backtests.tables(result))
+        finish(as_json, result.to_json(), *shown, backtests.summary(result))
+        return
     kind = "fixed" if negatives_file else negatives
     title = f"{len(result.events):,} {split} events, {kind} negatives"
     shares = (
@@ -75,13 +90,15 @@ def evaluate(
         "of negatives. Negatives filled at random: {filled_at_random:.1%}; missing: {missing:.1%}."
     )
     summary = result.to_json()
-    lines = [shares.format(**result.negatives)]
+    # A file does not say how its negatives were drawn.
+    lines = [] if negatives_file else [shares.format(**result.negatives)]
     if result.ranking:
         ranking = (
             "Ranked among at most {most:,} false destinations, {mean:,.1f} on average. Of those, "
             "filled at random: {filled_at_random:.1%}. Events with none: {unranked:.1%}."
         )
-        lines.append(ranking.format(**result.ranking))
+        if not negatives_file:
+            lines.append(ranking.format(**result.ranking))
         lines.append(
             "Ranks leave out all pairs that have occurred before. AP, AUC and accuracy do not."
             if exclude_seen

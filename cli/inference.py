@@ -10,7 +10,18 @@ import metatgn
 from metatgn.errors import InputError
 
 from .classification import Explain, KnownAt, UnlistedNegative
-from .data import AllowJump, Decimal, Encoding, Overlap, TimeFormat
+from .data import (
+    AllowJump,
+    Decimal,
+    DstFeatures,
+    Encoding,
+    NodeFeatures,
+    Overlap,
+    Separator,
+    SkipIncomplete,
+    SrcFeatures,
+    TimeFormat,
+)
 from .options import DeviceOption, Out, RunArgument
 from .output import Force, Json, finish
 
@@ -18,6 +29,7 @@ if TYPE_CHECKING:
     from metatgn.runs import Answer
 
 At = Annotated[str | None, typer.Option(metavar="TIME", help="Default: just after the last event.")]
+Candidates = Annotated[Path | None, typer.Option(help="A file of ids. Default: all destinations.")]
 
 
 def score(
@@ -45,15 +57,16 @@ def recommend(
     sources: Annotated[
         Path | None, typer.Option(help="A file of ids. Default: all sources.")
     ] = None,
-    candidates: Annotated[
-        Path | None, typer.Option(help="A file of ids. Default: all destinations.")
-    ] = None,
+    candidates: Candidates = None,
     top: Annotated[int, typer.Option(metavar="K", help="How many for each source.")] = 10,
     at: At = None,
     allow_jump: AllowJump = False,
     exclude_seen: Annotated[
         bool, typer.Option("--exclude-seen", help="Leave out pairs that have occurred.")
     ] = False,
+    exclude: Annotated[
+        Path | None, typer.Option(help="Leave these out: a file of ids, or of src and dst.")
+    ] = None,
     encoding: Encoding = None,
     device: DeviceOption = "auto",
     force: Force = False,
@@ -76,8 +89,35 @@ def recommend(
         at=at,
         candidates=listed_candidates,
         exclude_seen=exclude_seen,
+        exclude=exclude,
         allow_jump=allow_jump,
     )
+    _write(answer, out, force, as_json)
+
+
+def similar(
+    run: RunArgument,
+    out: Out,
+    to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="A destination. May be repeated.", show_default="all"),
+    ] = None,
+    candidates: Candidates = None,
+    top: Annotated[int, typer.Option(metavar="K", help="How many for each.")] = 10,
+    at: At = None,
+    allow_jump: AllowJump = False,
+    encoding: Encoding = None,
+    device: DeviceOption = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write the destinations that are most like each given one."""
+    from metatgn.data import read_ids
+
+    stream = metatgn.Stream.open(run, device)
+    names = [stream.events.schema.dst]
+    listed = read_ids(candidates, names=names, encoding=encoding) if candidates else None
+    answer = stream.similar(to or None, top=top, candidates=listed, at=at, allow_jump=allow_jump)
     _write(answer, out, force, as_json)
 
 
@@ -104,6 +144,11 @@ def update(
     ] = None,
     known_at: KnownAt = None,
     unlisted_negative: UnlistedNegative = False,
+    node_features: NodeFeatures = None,
+    src_features: SrcFeatures = None,
+    dst_features: DstFeatures = None,
+    skip_incomplete: SkipIncomplete = False,
+    sep: Separator = None,
     scores: Annotated[
         Path | None, typer.Option(help="Write each event's score from just before it.")
     ] = None,
@@ -117,7 +162,7 @@ def update(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Take in new events, nodes and labels, with no retraining. Safe to retry."""
+    """Take in new events, labels and attributes, with no retraining. Safe to retry."""
     arguments = {name: value for name, value in locals().items() if name != "as_json"}
     intake = metatgn.update(**arguments)
     lines = []
@@ -128,8 +173,12 @@ def update(
         )
     if labels or intake.labels:
         lines.append(
-            f"Took in {intake.labels:,} new label(s), and corrected {intake.corrections:,}."
+            f"Took in {intake.labels:,} label(s). {intake.corrections:,} changed a stored one."
         )
+    if intake.skipped_incomplete:
+        lines.append(f"Skipped {intake.skipped_incomplete:,} row(s) with a blank end or time.")
+    if node_features or src_features or dst_features:
+        lines.append(f"The attributes of {intake.attributes:,} node(s) are new or changed.")
     if intake.unmatched:
         lines.append(
             f"{intake.unmatched:,} row(s) of labels name no event of the run, and were not kept. "

@@ -28,6 +28,10 @@ Jobs = Annotated[
     int | None, typer.Option(help="Trials at once.", show_default="1; with --ray, all that fit")
 ]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster.")]
+Horizon = Annotated[
+    str | None,
+    typer.Option(metavar="7d", help="Back-test lists on what follows them within this time."),
+]
 NegativesOption = Annotated[Negatives, typer.Option(help="How false events are drawn.")]
 Candidates = Annotated[
     str | None, typer.Option(metavar="K|all", help="Rank among this many, for MRR and the like.")

@@ -22,6 +22,7 @@ _EXPORTS = {
         "evaluate",
         "recommend",
         "score",
+        "similar",
         "train",
         "update",
     ],

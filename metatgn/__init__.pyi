@@ -17,6 +17,7 @@ from metatgn.runs import embed as embed
 from metatgn.runs import evaluate as evaluate
 from metatgn.runs import recommend as recommend
 from metatgn.runs import score as score
+from metatgn.runs import similar as similar
 from metatgn.runs import train as train
 from metatgn.runs import update as update
 from metatgn.studies.throughput import bench as bench

@@ -46,13 +46,14 @@ class Planner:
     def pending(self) -> int: ...
 
 class _Counting:
-    OF_SOURCE: int
-    OF_CANDIDATE: int
+    of_source: int
+    of_candidate: int
     def describe(
         self,
         src: np.ndarray,
         dst: np.ndarray,
         stamps: np.ndarray,
+        kinds: np.ndarray,
         before: np.ndarray,
         sources: np.ndarray,
         candidates: np.ndarray,
@@ -61,7 +62,7 @@ class _Counting:
     ) -> tuple[np.ndarray, np.ndarray]: ...
 
 class Counts(_Counting):
-    def __init__(self, scales: list[float]) -> None: ...
+    def __init__(self, scales: list[float], kinds: int = 0) -> None: ...
 
 class Baselines(_Counting): ...
 

@@ -1,7 +1,7 @@
 """The options of a run, each declared once. The command line's flags are made from them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, get_args, get_origin
@@ -161,6 +161,9 @@ class Config:
     val_from: str | None = option(None, "Splits", "The time at which validation starts.")
     test_from: str | None = option(None, "Splits", "The time at which testing starts, or none.")
 
+    target: tuple[str, ...] | None = option(
+        None, "Objective", "The kinds of event to predict. Others are history.", shown="all"
+    )
     objective: str = option(
         None, "Objective", "softmax, bce or a plug-in.", shown=_by_model("objective")
     )
@@ -279,6 +282,15 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         if not hasattr(value, "__index__") or not low <= value <= high:
             raise refuse(f"must be a whole number from {low} to {high:,}")
         return int(value)
+    if name == "target":
+        kinds = (
+            value.split(",")
+            if isinstance(value, str)
+            else value
+            if isinstance(value, Iterable)
+            else [value]
+        )
+        return tuple(str(kind).strip() for kind in kinds) or None
     if name in ("magnitudes", "strategies"):
         items = value.replace(",", " ").split() if isinstance(value, str) else value
         try:

@@ -8,7 +8,7 @@ from streams import SMALL, communities, frame
 
 import metatgn
 from metatgn.data import Schema
-from metatgn.data.labels import parse_delay
+from metatgn.data.durations import parse_duration
 from metatgn.errors import InputError
 
 EVENTS = frame(communities(6400))
@@ -111,11 +111,11 @@ def test_a_label_with_a_date_alone_is_known_at_the_end_of_that_day(run):
 
 
 def test_a_delay_with_a_unit_needs_times_whose_unit_is_known():
-    assert parse_delay("2d", Schema(), np.array([1.7e9, 1.8e9])) == 172_800
-    assert parse_delay("2d", Schema(), np.array([1.7e12, 1.8e12])) == 172_800_000
-    assert parse_delay(5, Schema(), np.array([0, 99])) == 5
+    assert parse_duration("2d", "--horizon", Schema(), np.array([1.7e9, 1.8e9])) == 172_800
+    assert parse_duration("2d", "--horizon", Schema(), np.array([1.7e12, 1.8e12])) == 172_800_000
+    assert parse_duration(5, "--horizon", Schema(), np.array([0, 99])) == 5
     with pytest.raises(InputError, match="172800"):
-        parse_delay("2d", Schema(), np.array([0, 99]))
+        parse_duration("2d", "--horizon", Schema(), np.array([0, 99]))
 
 
 def test_a_list_of_positives_is_enough_and_a_clear_rule_gets_confident_scores(run, tmp_path):

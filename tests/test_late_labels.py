@@ -150,9 +150,22 @@ def test_update_merges_labels_and_a_correction_changes_no_earlier_score(cli):
         assert cli.json("update", "run", "--labels", "confirmed.csv")["labels"] == expected
     assert label_scores(Stream.open("run"), probes)[-1] > 5 * before[-1]
 
-    assert metatgn.update("run", labels=[], unlisted_negative=True).labels == len(NEW) - 12
+    Path("none.txt").touch()
+    assert metatgn.update("run", labels="none.txt", unlisted_negative=True).labels == len(NEW) - 12
     labels = scored(label_delay=DELAY)[1].set_index("id").label
     assert labels.notna().all() and labels[[*sound.id, *recent.id[-12:]]].all()
+
+
+def test_a_list_that_is_sent_again_undoes_no_correction():
+    event = KNOWN.id[KNOWN.label == 0].iloc[-1]
+    tables = [event], {"id": [event], "label": [0]}, [event], {"id": [event], "label": [1]}
+    assert [metatgn.update("run", labels=table).corrections for table in tables] == [1, 1, 0, 1]
+
+
+def test_the_usual_wait_of_dated_positives_dates_the_unlisted_zeros():
+    positives = KNOWN[KNOWN.label == 1]
+    _, dated = scored(labels={"id": positives.id, "known_at": positives.time + DELAY})
+    assert_array_equal(dated.label_score, scored(label_delay=DELAY)[1].label_score)
 
 
 def test_reasons_name_the_users_columns_and_stay_text(cli):
@@ -170,6 +183,8 @@ def test_another_alert_budget_needs_no_training():
     first = metatgn.classify("run", label_delay=DELAY, alerts=0.1)
     validation = Stream.open("run").head.validation_scores
     assert 0.09 < np.mean(validation >= first.alerts["threshold"]) <= 0.1
+    again = metatgn.classify("run", alerts=0.2)
+    assert again.stored and again.test == first.test and again.alerts["budget"] == 0.2
     wider = metatgn.classify("run", predict=NEW, out="new.csv", alerts=0.3)
     assert wider.test == first.test and wider.alerts["threshold"] < first.alerts["threshold"]
     rows = pd.read_csv("new.csv")

@@ -29,14 +29,16 @@ void admit(Counting& counting, const Array<int32_t>& nodes, int32_t lowest) {
 }
 
 // Query i is answered once the first `before[i]` of the given events have been added. One row of
-// candidates serves all queries.
+// candidates serves all queries. `kinds` may be empty.
 template <class Counting>
 py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<int32_t>& dst,
-                   const Array<double>& stamps, const Array<int64_t>& before,
-                   const Array<int32_t>& sources, const Array<int32_t>& candidates,
-                   const Array<double>& query_stamps, int threads) {
+                   const Array<double>& stamps, const Array<int8_t>& kinds,
+                   const Array<int64_t>& before, const Array<int32_t>& sources,
+                   const Array<int32_t>& candidates, const Array<double>& query_stamps,
+                   int threads) {
   const py::ssize_t queries = sources.size();
   require(dst.size() == src.size() && stamps.size() == src.size(), "events differ in length");
+  require(kinds.size() == 0 || kinds.size() == src.size(), "events differ in length");
   require(before.size() == queries && query_stamps.size() == queries, "queries differ in length");
   require(candidates.ndim() == 2 && (candidates.shape(0) == 1 || candidates.shape(0) == queries),
           "candidates must have one row, or one for each query");
@@ -47,27 +49,30 @@ py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<in
   admit(counting, candidates, -1);
 
   const py::ssize_t width = candidates.shape(1), stride = candidates.shape(0) > 1 ? width : 0;
-  Array<float> of_sources({queries, py::ssize_t{Counting::kOfSource}});
-  Array<float> of_candidates({queries, width, py::ssize_t{Counting::kOfCandidate}});
+  const py::ssize_t of_source = counting.of_source(), of_candidate = counting.of_candidate();
+  Array<float> of_sources({queries, of_source});
+  Array<float> of_candidates({queries, width, of_candidate});
   threads = std::clamp<int64_t>(width / kCandidatesWorthAThread, 1, std::max(threads, 1));
   const auto query = [&](py::ssize_t i) {
     return std::tuple{sources.data()[i], query_stamps.data()[i], before.data()[i]};
   };
   int64_t added = 0;
   for (py::ssize_t i = 0; i < queries; ++i) {
-    for (; added < before.data()[i]; ++added)
-      counting.add(src.data()[added], dst.data()[added], stamps.data()[added]);
+    for (; added < before.data()[i]; ++added) {
+      const int kind = kinds.size() ? kinds.data()[added] : -1;
+      counting.add(src.data()[added], dst.data()[added], stamps.data()[added], kind);
+    }
     const int32_t source = sources.data()[i];
     const double stamp = query_stamps.data()[i];
     // The events of a basket share their paths.
     if (i == 0 || query(i) != query(i - 1)) counting.look_from(source, stamp, width);
-    counting.describe_source(source, stamp, of_sources.mutable_data() + i * Counting::kOfSource);
+    counting.describe_source(source, stamp, of_sources.mutable_data() + i * of_source);
     const auto asked = view(candidates).subspan(i * stride, width);
-    float* features = of_candidates.mutable_data() + i * width * Counting::kOfCandidate;
+    float* features = of_candidates.mutable_data() + i * width * of_candidate;
     team::run(threads, [&] {
       team::own_part(0, width, width, [&](int64_t first, int64_t count) {
         counting.describe(source, asked.subspan(first, count), stamp,
-                          features + first * Counting::kOfCandidate);
+                          features + first * of_candidate);
       });
     });
   }
@@ -77,16 +82,17 @@ py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<in
 template <class Counting>
 py::class_<Counting> bind(py::module_& module, const char* name) {
   py::class_<Counting> bound(module, name);
-  bound.attr("OF_SOURCE") = Counting::kOfSource;
-  bound.attr("OF_CANDIDATE") = Counting::kOfCandidate;
-  return bound.def("describe", &describe<Counting>, "src"_a, "dst"_a, "stamps"_a, "before"_a,
-                   "sources"_a, "candidates"_a, "query_stamps"_a, "threads"_a = 1);
+  bound.def_property_readonly("of_source", &Counting::of_source);
+  bound.def_property_readonly("of_candidate", &Counting::of_candidate);
+  return bound.def("describe", &describe<Counting>, "src"_a, "dst"_a, "stamps"_a, "kinds"_a,
+                   "before"_a, "sources"_a, "candidates"_a, "query_stamps"_a, "threads"_a = 1);
 }
 
 }  // namespace
 
 void bind_counts(py::module_& module) {
-  bind<Counts>(module, "Counts").def(py::init<std::array<double, 4>>(), "scales"_a);
+  bind<Counts>(module, "Counts")
+      .def(py::init<std::array<double, 4>, int>(), "scales"_a, "kinds"_a = 0);
   bind<Baselines>(module, "Baselines").def(py::init());
 }
 

@@ -29,7 +29,7 @@ void Baselines::resize(size_t nodes) {
   peers_.resize(2 * nodes);
 }
 
-void Baselines::add(int32_t u, int32_t v, double) {
+void Baselines::add(int32_t u, int32_t v, double, int) {
   const size_t pair = graph_.add(as_source(u), as_destination(v));
   if (pair == repeats_.size()) repeats_.emplace_back();
   Repeats& repeats = repeats_[pair];

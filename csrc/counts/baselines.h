@@ -20,7 +20,9 @@ class Baselines {
 
   size_t nodes() const { return past_.size(); }
   void resize(size_t nodes);
-  void add(int32_t u, int32_t v, double stamp);
+  int of_source() const { return kOfSource; }
+  int of_candidate() const { return kOfCandidate; }
+  void add(int32_t u, int32_t v, double stamp, int kind);
   // As for `Counts`.
   void look_from(int32_t u, double stamp, size_t candidates);
   void describe_source(int32_t, double, float*) const {}

@@ -2,6 +2,8 @@
 
 #include <numbers>
 
+#include "require.h"
+
 namespace metatgn {
 namespace {
 
@@ -13,19 +15,25 @@ Four halvings(const std::array<double, 4>& scales) {
 
 }  // namespace
 
-Counts::Counts(const std::array<double, 4>& scales) : rates_(halvings(scales)), paths_(rates_) {}
+Counts::Counts(const std::array<double, 4>& scales, int kinds)
+    : rates_(halvings(scales)), paths_(rates_), kinds_(kinds) {
+  require(kinds >= 0, "kinds must not be negative");
+}
 
 void Counts::resize(size_t nodes) {
   nodes_.resize(nodes);
   times_.resize(nodes);
   graph_.resize(nodes);
   paths_.resize(nodes);
+  sent_by_kind_.resize(nodes * kinds_);
+  received_by_kind_.resize(nodes * kinds_);
 }
 
-void Counts::add(int32_t u, int32_t v, double stamp) {
+void Counts::add(int32_t u, int32_t v, double stamp, int kind) {
   const size_t pair = graph_.add(u, v);
   if (pair == pairs_.size()) {
     pairs_.emplace_back();
+    pairs_by_kind_.resize(pairs_.size() * 2 * kinds_);
     nodes_[u].met.add(stamp, rates_);
     if (v != u) nodes_[v].met.add(stamp, rates_);
   }
@@ -36,6 +44,10 @@ void Counts::add(int32_t u, int32_t v, double stamp) {
   for (Tally* tally : {&direction.tally, &nodes_[u].sent, &nodes_[v].received, &all_})
     tally->add(stamp, rates_);
   direction.sent = nodes_[u].sent.count, direction.times = times_[u].count;
+  if (kind < 0 || kind >= kinds_) return;
+  sent_by_kind_[size_t{1} * u * kinds_ + kind].add(stamp, rates_);
+  received_by_kind_[size_t{1} * v * kinds_ + kind].add(stamp, rates_);
+  pairs_by_kind_[(2 * pair + (u > v)) * kinds_ + kind].add(stamp, rates_);
 }
 
 void Counts::describe_source(int32_t u, double stamp, float* of_source) const {
@@ -46,7 +58,9 @@ void Counts::describe_source(int32_t u, double stamp, float* of_source) const {
   // its tally would only tell the time, and so mislead after training.
   float whole[Tally::kFeatures];
   all_.describe(stamp, rates_, whole);
-  put(Four{whole[2], whole[4] - 2, whole[5] - 2.5f, 0}, of_source);
+  of_source = put(Four{whole[2], whole[4] - 2, whole[5] - 2.5f, 0}, of_source);
+  for (int kind = 0; kind < kinds_; ++kind)
+    of_source = sent_by_kind_[size_t{1} * u * kinds_ + kind].describe(stamp, rates_, of_source);
 }
 
 void Counts::look_from(int32_t u, double stamp, size_t candidates) {
@@ -58,9 +72,10 @@ void Counts::describe(int32_t u, std::span<const int32_t> candidates, double sta
                       float* features) const {
   const Node& source = nodes_[u];
   static constexpr Pair kNeverMet{};
+  static constexpr Tally kNoEvents{};
   for (const int32_t v : candidates) {
     if (v < 0) {
-      features = std::fill_n(features, kOfCandidate, 0.0f);
+      features = std::fill_n(features, of_candidate(), 0.0f);
       continue;
     }
     const int32_t number = graph_.pair_with(v);
@@ -76,6 +91,13 @@ void Counts::describe(int32_t u, std::span<const int32_t> candidates, double sta
     }
     if (back.tally.count) places[2] = 2 / std::sqrt(1.0f + (node.sent.count - back.sent));
     features = paths_.describe(v, put(places, features));
+    for (int kind = 0; kind < kinds_; ++kind) {
+      for (const bool from_higher : {u > v, u <= v}) {
+        const size_t at = (size_t{2} * number + from_higher) * kinds_ + kind;
+        features = (number < 0 ? kNoEvents : pairs_by_kind_[at]).describe(stamp, rates_, features);
+      }
+      features = received_by_kind_[size_t{1} * v * kinds_ + kind].describe(stamp, rates_, features);
+    }
   }
 }
 

@@ -20,12 +20,18 @@ class Counts {
   // Of a candidate: its three tallies, one for each direction of the pair, places, and paths.
   static constexpr int kOfCandidate = 5 * Tally::kFeatures + 4 + Paths::kFeatures;
 
-  // Counts decay by e over each of `scales`, which are in the unit of stamps.
-  explicit Counts(const std::array<double, 4>& scales);
+  // Counts decay by e over each of `scales`, which are in the unit of stamps. Each of `kinds` adds
+  // a tally to the source, of the events sent; and three to a candidate, of the pair's directions
+  // and of the events received.
+  Counts(const std::array<double, 4>& scales, int kinds);
+
+  int of_source() const { return kOfSource + kinds_ * Tally::kFeatures; }
+  int of_candidate() const { return kOfCandidate + kinds_ * 3 * Tally::kFeatures; }
 
   size_t nodes() const { return nodes_.size(); }
   void resize(size_t nodes);
-  void add(int32_t u, int32_t v, double stamp);
+  // An event of a kind that is out of range counts only among all events.
+  void add(int32_t u, int32_t v, double stamp, int kind);
 
   void describe_source(int32_t u, double stamp, float* of_source) const;
 
@@ -53,6 +59,10 @@ class Counts {
   std::deque<Pair> pairs_;
   Graph graph_;
   Paths paths_;
+
+  int kinds_;
+  std::vector<Tally> sent_by_kind_, received_by_kind_;  // [nodes, kinds]
+  std::deque<Tally> pairs_by_kind_;                     // [pairs, directions, kinds]
 };
 
 }  // namespace metatgn

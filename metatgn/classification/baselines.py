@@ -35,7 +35,7 @@ def baselines(
     if aucs := column_aucs(book.log.take(timeline["event"][train]), split.labels[train]):
         best = max(aucs, key=lambda column: abs(aucs[column] - 0.5))
         scores = events.features[:, best] * (1 if aucs[best] >= 0.5 else -1)
-        found["best_feature"] = figures(scores) | {"column": events.schema.features[best].name}
+        found["best_feature"] = figures(scores) | {"column": events.schema.features[best].title}
     if split.lag is not None:
         _, labels = Inputs(Recipe([], delay, split.lag), timeline, book).profiles(events)
         for name, group in _GROUPS.items():

@@ -62,6 +62,8 @@ def fit_head(
 ) -> Classification:
     """An undated label becomes known `delay` after its event. With None, it is no input."""
     split = LabelSplit.make(task, timeline, book, delay, unlisted_negative)
+    if unlisted_negative and delay is None:
+        delay = split.lag  # No record dates the unlisted zeros.
 
     def events(rows: np.ndarray) -> Events:
         taken = book.log.take(timeline["event"][rows])

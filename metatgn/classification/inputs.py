@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from metatgn import _core
+from metatgn.data.durations import after
 from metatgn.data.events import Events
-from metatgn.data.label_book import LabelBook, Labels, after
+from metatgn.data.label_book import LabelBook, Labels
 from metatgn.memory.counting import CountedEvents, Counter
 from metatgn.scoring.timeline import Timeline
 

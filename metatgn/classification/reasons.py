@@ -86,17 +86,17 @@ def _always(text: str, row: int) -> str:
 
 def _own(column: Column, values: np.ndarray, row: int) -> str:
     if np.isnan(values[row]):
-        return f"{column.name} is blank"
+        return f"{column.title} is blank"
     if column.categories is not None:
-        return f"{column.name} is {column.categories[int(values[row])]}"
-    return f"{column.name} is {_number(values[row])}"
+        return f"{column.title} is {column.categories[int(values[row])]}"
+    return f"{column.title} is {_number(values[row])}"
 
 
 def _against_mean(
     column: Column, values: np.ndarray, group: str, means: np.ndarray, row: int
 ) -> str:
     if np.isnan(means[row]):
-        return f"there is no earlier {column.name} for {group}"
+        return f"there is no earlier {column.title} for {group}"
     return f"{_own(column, values, row)} against a mean of {_number(means[row])} for {group}"
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metatgn.data.label_book import LabelBook, Labels, after, check_values
+from metatgn.data.durations import after
+from metatgn.data.label_book import LabelBook, Labels, check_values
 from metatgn.errors import InputError
 from metatgn.scoring.timeline import Timeline
 from metatgn.task import Task

@@ -12,7 +12,7 @@ from metatgn.data.dataset import Dataset
 from metatgn.data.demo import simulate
 from metatgn.data.downloads import BENCHMARKS
 from metatgn.data.importing import append_table, import_table
-from metatgn.data.layouts import TableOptions
+from metatgn.data.layouts import ATTRIBUTE_OPTIONS, READING_OPTIONS, TableOptions
 from metatgn.data.sources import Source
 from metatgn.errors import InputError, StorageError
 from metatgn.progress import Progress, silent
@@ -21,7 +21,8 @@ from metatgn.storage import Contents, Folder, home, write_beside
 DEMO = "demo"
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-_APPEND_OPTIONS = {"encoding", "decimal", "time_format", "node_features", "allow_jump", "overlap"}
+_EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|parquet|jsonl|ndjson|xlsx|gz|bz2|zst|zip))+$", re.I)
+_APPEND_OPTIONS = {*READING_OPTIONS, *ATTRIBUTE_OPTIONS, "allow_jump", "overlap"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def prepare(
         raise TypeError(f"prepare() got an unexpected keyword argument {unknown.pop()!r}")
     known = source if isinstance(source, str) and source in (DEMO, *BENCHMARKS) else None
     given = {"from": from_file, "mirror": mirror, "append": append or None, **options}
-    given["allow_jump"] = options.get("allow_jump") or None
+    given |= {
+        name: given.get(name) or None for name in ("allow_jump", "skip_incomplete", "undirected")
+    }
     _check_options(known, {key for key, value in given.items() if value is not None}, force)
     name = _choose_name(source, name)
     folder = _folder(name)
@@ -168,14 +171,14 @@ def _check_options(known: str | None, given: set[str], force: bool) -> None:
 
 def _choose_name(source: Source, name: str | None) -> str:
     if name is None:
-        if not isinstance(source, str | os.PathLike):
-            raise InputError("Give the dataset a name.")
+        if not isinstance(source, str | os.PathLike) or re.search(r"^-$|[*?]", str(source)):
+            raise InputError("Give the dataset a name, with --name.")
         path = Path(source)
-        if source not in (DEMO, *BENCHMARKS) and not path.is_file():
+        if source not in (DEMO, *BENCHMARKS) and not path.exists():
             raise InputError(
                 f"{source} is neither a file nor one of {', '.join((DEMO, *BENCHMARKS))}."
             )
-        stem = re.sub(r"(\.(csv|tsv|txt|parquet|gz|bz2|zst|zip))+$", "", path.name, flags=re.I)
+        stem = _EXTENSIONS.sub("", path.absolute().name)
         name = re.sub(r"[^\w.-]+", "-", stem).strip(".-")
     if not _NAME.fullmatch(name):
         raise InputError(

@@ -39,6 +39,9 @@ class BadCell(Exception):
         self.index = int(index)
 
 
+BLANK_CELL = "the cell is blank. Fill it in, or remove the row."
+
+
 class Coded(NamedTuple):
     """A column of text in which row k holds `values[codes[k]]`. A value may be listed twice."""
 
@@ -60,8 +63,7 @@ def refuse(bad: np.ndarray, column: pa.ChunkedArray, problem: str = "") -> None:
     if bad.any():
         index = int(bad.argmax())
         value = column[index].cast(TEXT).as_py() or ""
-        blank = "the cell is blank. Fill it in, or remove the row."
-        raise BadCell(index, f"{value[:60]!r} {problem}" if value.strip() else blank)
+        raise BadCell(index, f"{value[:60]!r} {problem}" if value.strip() else BLANK_CELL)
 
 
 def coded(column: pa.ChunkedArray) -> Coded:

@@ -27,13 +27,15 @@ class Dataset(Events):
     """Events that are stably sorted by time.
 
     `node_features` [nodes, columns] is raw, as `features` is. `skipped` counts the rows that the
-    latest import or append left out as already known, and `notes` says what else it met.
+    latest import or append left out as already known, `skipped_incomplete` those with a blank end
+    or time, and `notes` says what else it met.
     """
 
     name: str
     node_features: np.ndarray
     skipped: int = 0
     notes: tuple[str, ...] = ()
+    skipped_incomplete: int = 0
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self):,} events, {len(self.nodes):,} nodes>"
@@ -115,7 +117,12 @@ class Dataset(Events):
     def write(self, contents: Contents, prefix: str = "") -> None:
         super().write(contents, prefix)
         arrays.write_array(contents, f"{prefix}node_features.npy", self.node_features)
-        described = {"name": self.name, "skipped": self.skipped, "notes": self.notes}
+        described = {
+            "name": self.name,
+            "skipped": self.skipped,
+            "notes": self.notes,
+            "skipped_incomplete": self.skipped_incomplete,
+        }
         contents.meta[f"{prefix}dataset"] |= described
 
     @classmethod
@@ -127,6 +134,7 @@ class Dataset(Events):
             node_features=arrays.read_array(contents, f"{prefix}node_features.npy"),
             skipped=meta["skipped"],
             notes=tuple(meta["notes"]),
+            skipped_incomplete=meta.get("skipped_incomplete", 0),
         )
 
 

@@ -4,7 +4,6 @@ pyarrow is never given a Python object, such as a callback or a Python buffer. I
 go of one while the interpreter exits, which aborts the process.
 """
 
-import codecs
 import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +17,8 @@ from pyarrow import csv as arrow_csv
 
 from metatgn.data import sniffing
 from metatgn.data.cells import is_text, text_bytes
-from metatgn.data.files import File, native_copy
+from metatgn.data.files import File, codec, decoding, native_copy
+from metatgn.data.formats import UNIT_SEPARATOR, with_short_separator
 from metatgn.data.limits import check_table_size
 from metatgn.data.sniffing import Record, is_value
 from metatgn.data.tables import Table, distinct_names
@@ -45,18 +45,25 @@ class DelimitedTable(Table):
     delimiter: str
 
     def __init__(
-        self, file: File, expected: Collection[str] | None, encoding: str, progress: Progress
+        self,
+        file: File,
+        expected: Collection[str] | None,
+        encoding: str,
+        progress: Progress,
+        delimiter: str | None = None,
     ) -> None:
         self.title, self.file, self._progress = str(file.path), file, progress
-        try:
-            self._encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-            "".encode(encoding)
-        except LookupError:
-            raise InputError(f"--encoding {encoding} is not known. Try utf-16 or cp1252.") from None
+        self._encoding = codec(encoding)
         with self._text() as text:
             lines = list(islice(text, _HEAD_LINES)) or [""]
-            self.delimiter = "," if expected is None else sniffing.find_delimiter(lines)
-            records = list(sniffing.read_records(lines, self.delimiter))
+            delimiter = delimiter or ("," if expected is None else sniffing.find_delimiter(lines))
+        if len(delimiter.encode()) > 1:
+            self.file = with_short_separator(file, delimiter, encoding)
+            self._encoding, lines = "utf-8", [s.replace(delimiter, UNIT_SEPARATOR) for s in lines]
+            delimiter = UNIT_SEPARATOR
+        self.delimiter = delimiter
+        with self._decoding():
+            records = list(sniffing.read_records(lines, delimiter))
         if not records:
             raise InputError(f"{self.title} is empty.")
 
@@ -203,12 +210,8 @@ class DelimitedTable(Table):
     @contextmanager
     def _decoding(self) -> Iterator[None]:
         try:
-            yield
-        except UnicodeError:
-            raise InputError(
-                f"{self.title} is not {self._encoding} text. Name its encoding with --encoding, "
-                "such as cp1252 or utf-16."
-            ) from None
+            with decoding(self.file.path, self._encoding):
+                yield
         except sniffing.EndlessCell as line:
             raise InputError(
                 f"{self.title}, line {line}: a quote opens here and never closes, or a cell is "

@@ -51,11 +51,11 @@ class FeatureEncoder:
         fits = []
         for position, (column, values) in enumerate(zip(columns, raw[sample].T, strict=True)):
             if column.categories is not None:
-                fit = _fit_categories(column.name, column.categories, raw[index, position])
+                fit = _fit_categories(column.title, column.categories, raw[index, position])
             else:
-                fit = _fit_numbers(column.name, values)
+                fit = _fit_numbers(column.title, values)
                 if not fit.gain:  # A rare value may have escaped the sample.
-                    fit = _fit_numbers(column.name, raw[index, position])
+                    fit = _fit_numbers(column.title, raw[index, position])
             fits.append(fit)
         return cls(tuple(fits))
 
@@ -104,7 +104,7 @@ class FeatureEncoder:
     def for_columns(self, columns: Sequence[Column]) -> "FeatureEncoder":
         """The same encoding for another dataset's columns. Categories are matched by their text."""
         ours = [(fit.name, fit.codes is not None) for fit in self.fits]
-        theirs = [(column.name, column.categories is not None) for column in columns]
+        theirs = [(column.title, column.categories is not None) for column in columns]
         if ours != theirs:
             raise InputError(
                 f"The run was trained on the features {_listed(ours)}, but the dataset has "

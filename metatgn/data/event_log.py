@@ -12,8 +12,10 @@ from metatgn.data import jumps
 from metatgn.data.events import Events
 from metatgn.data.ids import canonical
 from metatgn.data.limits import check_limit
+from metatgn.data.nodes import Nodes
 from metatgn.data.repeats import NEW, pair_events
 from metatgn.data.rows import first_occurrences
+from metatgn.data.schema import Schema
 from metatgn.data.times import as_real
 from metatgn.errors import InputError
 
@@ -37,6 +39,10 @@ class Intake:
     new records."""
     corrections: int = 0
     """Events whose label a table of labels changed."""
+    attributes: int = 0
+    """Nodes whose attributes are new or changed."""
+    skipped_incomplete: int = 0
+    """Rows that were left out for a blank end or time."""
     unmatched: int = 0
     """Rows of a table of labels that name no event. They are not kept."""
     notes: tuple[str, ...] = field(default=(), compare=False)
@@ -86,6 +92,11 @@ class EventLog:
         """`everything` with only these columns of features, at a fraction of the memory."""
         parts = self.first, self.later
         return Events.join([replace(p, features=p.features[:, list(columns)]) for p in parts])
+
+    def extend(self, nodes: Nodes, schema: Schema) -> None:
+        """Take an id table and a schema that have grown by something other than events."""
+        self._pieces.append(Events.none(nodes, schema))
+        self.nodes, self.schema = nodes, schema
 
     def times(self) -> np.ndarray:
         return np.concatenate([self.first.time, self.later.time])

@@ -14,7 +14,7 @@ from metatgn.data.categories import read_categories
 from metatgn.data.cells import TEXT, BadCell, read_numbers
 from metatgn.data.nodes import Nodes
 from metatgn.data.parallel import run_all
-from metatgn.data.schema import Schema
+from metatgn.data.schema import Column, Schema
 from metatgn.data.times import as_real
 from metatgn.storage import Contents
 
@@ -92,26 +92,10 @@ class Events:
         """
         src, nodes = nodes.number(self.nodes.ids(self.src), "src")
         dst, nodes = nodes.number(self.nodes.ids(self.dst), "dst")
-        features, columns = blanks(len(self), len(schema.features)), list(schema.features)
-        own = {column.name: position for position, column in enumerate(self.schema.features)}
-        for position, column in enumerate(schema.features):
-            if column.name not in own:
-                continue
-            values = self.features[:, own[column.name]]
-            categories = self.schema.features[own[column.name]].categories
-            cells = pa.array(values, from_pandas=True)
-            if categories is not None:
-                cells = pa.array(categories, TEXT).take(cells.cast(pa.int64()))
-            if column.categories is not None:
-                codes, extended = read_categories(pa.chunked_array([cells]), column.categories)
-                features[:, position] = codes
-                columns[position] = replace(column, categories=extended)
-            elif categories is None:
-                features[:, position] = values
-            else:
-                with suppress(BadCell):
-                    features[:, position] = read_numbers(pa.chunked_array([cells]), None)
-        schema = replace(schema, features=tuple(columns))
+        features, columns = features_in_terms_of(
+            self.features, self.schema.features, schema.features
+        )
+        schema = replace(schema, features=columns)
         if self.time.dtype.kind == "f":
             schema = replace(schema, time_style=replace(schema.time_style, kind="real"))
         return Events(src, dst, self.time, features, self.labels, self.event_ids, nodes, schema)
@@ -150,6 +134,31 @@ class Events:
         ids = arrays.read_arrow(contents, f"{prefix}nodes.arrow")
         nodes, schema = Nodes.from_table(ids, meta["bipartite"]), Schema.from_json(meta["schema"])
         return Events(src, dst, time, features, labels, event_ids, nodes, schema)
+
+
+def features_in_terms_of(
+    raw: np.ndarray, own_columns: Sequence[Column], others: Sequence[Column]
+) -> tuple[np.ndarray, tuple[Column, ...]]:
+    """Raw features under other columns, and those columns with any new categories."""
+    features, columns = blanks(len(raw), len(others)), list(others)
+    own = {column.title: position for position, column in enumerate(own_columns)}
+    for position, column in enumerate(others):
+        if column.title not in own:
+            continue
+        values, categories = raw[:, own[column.title]], own_columns[own[column.title]].categories
+        cells = pa.array(values, from_pandas=True)
+        if categories is not None:
+            cells = pa.array(categories, TEXT).take(cells.cast(pa.int64()))
+        if column.categories is not None:
+            codes, extended = read_categories(pa.chunked_array([cells]), column.categories)
+            features[:, position] = codes
+            columns[position] = replace(column, categories=extended)
+        elif categories is None:
+            features[:, position] = values
+        else:
+            with suppress(BadCell):
+                features[:, position] = read_numbers(pa.chunked_array([cells]), None)
+    return features, tuple(columns)
 
 
 def blanks(*shape: int) -> np.ndarray:

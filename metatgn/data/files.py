@@ -1,5 +1,6 @@
-"""A file of the user's, whether plain, compressed, or the table inside a zip archive."""
+"""A file of the user's: plain, compressed, the table inside a zip archive, or held in memory."""
 
+import codecs
 import shutil
 import zipfile
 import zlib
@@ -16,32 +17,40 @@ from metatgn.errors import InputError
 from metatgn.resources import require_memory
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".edges", ".dat"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".edges", ".dat", ".jsonl", ".ndjson"}
 
 
 class File:
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
+    def __init__(self, path: Path, contents: pa.Buffer | None = None) -> None:
+        """With `contents`, those are the file's unpacked bytes, and `path` only names it."""
+        if contents is None and not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Check the path.")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npy", ".pkl"):
+        if path.suffix.lower() in (".npy", ".pkl"):
             raise InputError(f"{path} is in a format that is not read. Save it as CSV or Parquet.")
-        self.path = path
-        self._zipped = path.suffix.lower() == ".zip"
-        self._compression = _COMPRESSIONS.get(path.suffix.lower())
+        self.path, self._contents = path, contents
+        packing = path.suffix.lower() if contents is None else ""
+        self._zipped, self._compression = packing == ".zip", _COMPRESSIONS.get(packing)
+
+    @property
+    def suffix(self) -> str:
+        """That of the unpacked file, in lower case."""
+        with self._reading():
+            unpacked = self.path.with_suffix("") if self._compression else self.path
+            return (PurePosixPath(self._member) if self._zipped else unpacked).suffix.lower()
 
     @property
     def size(self) -> int | None:
         """In bytes, once unpacked. None if that is unknown."""
         if self._compression:
             return None
-        return len(self._unzipped) if self._zipped else self.path.stat().st_size
+        return self.path.stat().st_size if self._in_memory is None else len(self._in_memory)
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The unpacked bytes."""
         with self._reading():
-            source = self._unzipped if self._zipped else self.path
+            source = self.path if self._in_memory is None else self._in_memory
             # Not closed here: after an error, pyarrow's reader may still be reading ahead.
             yield pa.input_stream(source, compression=self._compression)
 
@@ -55,6 +64,10 @@ class File:
             table = self.path.with_suffix("") if self._compression else self.path
             path = table.with_name(table.stem + ending)
             return _load(path, str(path)) if path.exists() else None
+
+    @property
+    def _in_memory(self) -> pa.Buffer | None:
+        return self._unzipped if self._zipped else self._contents
 
     @cached_property
     def _member(self) -> str:
@@ -86,6 +99,26 @@ class File:
                 f"{self.path} is damaged, cut off or not what its extension says ({error}). "
                 "Copy or export it again."
             ) from None
+
+
+def codec(encoding: str) -> str:
+    """The plain name of an encoding of text."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not known. Try utf-16 or cp1252.") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+@contextmanager
+def decoding(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 or "
+            "utf-16."
+        ) from None
 
 
 def native_copy(stream: IO[bytes]) -> pa.Buffer:

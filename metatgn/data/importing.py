@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,17 @@ from metatgn.data.delimited import DelimitedTable
 from metatgn.data.event_log import EventLog
 from metatgn.data.events import Events
 from metatgn.data.id_spaces import is_bipartite
-from metatgn.data.layouts import TableOptions
+from metatgn.data.layouts import ATTRIBUTE_OPTIONS, READING_OPTIONS, TableOptions
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
-from metatgn.data.node_features import join_node_features
+from metatgn.data.node_features import with_attributes
 from metatgn.data.nodes import Nodes
 from metatgn.data.rows import Rows, parse_rows
 from metatgn.data.schema import numbered_columns
 from metatgn.data.sources import Source, is_temporal_data, open_table
 from metatgn.data.tables import Table
 from metatgn.data.times import looks_like_dates
+from metatgn.data.views import CompleteRows
 from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 
@@ -30,7 +32,9 @@ def import_table(
     source: Source, name: str, options: TableOptions, progress: Progress = silent
 ) -> Dataset:
     """Read a table of events. Nothing is stored."""
-    table = open_table(source, _header_names(options), options.get("encoding"), progress)
+    table = open_table(
+        source, _header_names(options), options.get("encoding"), progress, options.get("sep")
+    )
     layout = layouts.recognise(table)
     rows = _read_events(table, options, layout == "jodie" or is_temporal_data(source))
 
@@ -50,10 +54,15 @@ def import_table(
         notes += (
             f"Skipped {len(table.preamble)} line(s) above the table: {table.preamble[0][:60]!r}.",
         )
-    dataset = replace(Dataset.of(log.everything(), name), skipped=intake.duplicates, notes=notes)
+    dataset = replace(
+        Dataset.of(log.everything(), name),
+        skipped=intake.duplicates,
+        skipped_incomplete=rows.incomplete,
+        notes=notes,
+    )
 
-    if (node_source := options.get("node_features")) is not None:
-        dataset = join_node_features(dataset, node_source, options)
+    if any(options.get(option) is not None for option in ATTRIBUTE_OPTIONS):
+        dataset = with_attributes(dataset, options)
     elif node_array is not None:
         schema = replace(dataset.schema, node_features=numbered_columns(node_array.shape[1]))
         features = _array_rows(table, node_array, dataset.nodes.to_table()["id"])
@@ -70,7 +79,7 @@ def append_table(
     dataset: Dataset, source: Source, options: TableOptions, progress: Progress = silent
 ) -> Dataset:
     """The dataset with a table's new events. They follow stored events of the same time."""
-    reading = {name: options.get(name) for name in ("encoding", "decimal", "time_format")}
+    reading: dict[str, Any] = {name: options.get(name) for name in READING_OPTIONS}
     rows = dataset.read_rows(source, features=True, progress=progress, **reading)
     log = EventLog(dataset)
     _, intake = log.take_in(
@@ -80,9 +89,10 @@ def append_table(
     if intake.labels:
         notes.append(f"Filled in {intake.labels:,} blank label(s) of known events.")
     longer = Dataset.of(log.everything(), dataset.name, dataset.node_features)
-    longer = replace(longer, skipped=intake.duplicates, notes=tuple(notes))
-    node_source = options.get("node_features")
-    return longer if node_source is None else join_node_features(longer, node_source, options)
+    longer = replace(
+        longer, skipped=intake.duplicates, skipped_incomplete=rows.incomplete, notes=tuple(notes)
+    )
+    return with_attributes(longer, options)
 
 
 def _header_names(options: TableOptions) -> frozenset[str]:
@@ -97,12 +107,16 @@ def _header_names(options: TableOptions) -> frozenset[str]:
 def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
     head = table.head()
     schema = layouts.choose_roles(table, head, options)
+    if schema.undirected and options.get("bipartite"):
+        raise InputError("--undirected needs one id space for both ends. Drop --bipartite.")
+    if options.get("skip_incomplete"):
+        table = CompleteRows(table, schema.ends_and_time)
     features = layouts.choose_features(table, schema, options, numbered)
     labels = [schema.label] if schema.label else []
 
     def numeric(sample: pa.Table) -> list[str]:
         described = layouts.describe(table, sample, features, options)
-        return [column.name for column in described if column.categories is None] + labels
+        return [column.name for column in described if column.is_one_number] + labels
 
     # Numbers are parsed as they are read, unless their decimal mark is a comma or is in doubt.
     as_floats = numeric(head)
@@ -122,7 +136,7 @@ def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
     )
 
     def choose_nodes(src: cells.Coded, dst: cells.Coded) -> Nodes:
-        given = options.get("bipartite")
+        given = False if schema.undirected else options.get("bipartite")
         return Nodes(is_bipartite(table, schema, src, dst) if given is None else given)
 
     rows = parse_rows(table, columns, schema, choose_nodes)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from metatgn.data import arrays
+from metatgn.data.durations import after
 from metatgn.data.event_log import EventLog
 from metatgn.data.events import Events, blanks
 from metatgn.errors import InputError
@@ -93,11 +94,6 @@ class Labels:
         return cls(*(arrays.read_array(contents, f"{prefix}{f.name}.npy") for f in fields(cls)))
 
 
-def after(time: np.ndarray, delay: float) -> np.ndarray:
-    """Whole times stay whole, and so exact."""
-    return time + (delay if time.dtype.kind == "f" else int(np.ceil(delay)))
-
-
 @dataclass
 class LabelBook:
     """All labels of a run: its events' own, those of a head's table, and those that came later."""
@@ -122,15 +118,20 @@ class LabelBook:
         masks = replace(unlisted, value=blanks(len(unlisted)))
         return replace(self, given=Labels.join([table, masks]))
 
-    def report(self, table: Labels, unlisted_negative: bool) -> tuple[Labels, int]:
+    def report(
+        self, table: Labels, only_positives: bool, unlisted_negative: bool
+    ) -> tuple[Labels, int]:
         """Take in what is new in a table. Returns those records, and how many correct others.
 
-        With `unlisted_negative`, every event that still has no label gets a 0.
+        A list of `only_positives` undoes no correction, so it may be sent again. With
+        `unlisted_negative`, every event that still has no label gets a 0.
         """
         records, table = self.records(), table.filled()
         earlier = records[np.isin(records.event, table.event)]
-        dated = table[table.dated].without(earlier)
-        parts = [dated, self._changes(table[~table.dated], earlier.holding())]
+        dated, undated = table[table.dated].without(earlier), table[~table.dated]
+        if only_positives:
+            undated = undated[~np.isin(undated.event, earlier.event[earlier.value == 1])]
+        parts = [dated, self._changes(undated, earlier.holding())]
         if unlisted_negative:
             time, labelled = self.log.times(), np.concatenate([records.event, table.event])
             unlisted = np.setdiff1d(np.arange(len(time)), labelled)

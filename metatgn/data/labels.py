@@ -1,7 +1,7 @@
-"""Reads labels that arrive in a table of their own, and the delay with which they become known."""
+"""Reads labels that arrive in a table of their own."""
 
-import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,7 @@ from metatgn.data.tables import MemoryTable, Table
 from metatgn.errors import InputError
 
 KNOWN_AT = "known_at"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DAY = _SECONDS["d"] * 10**9
-_EPOCH_SECONDS = 10**8, 10**10  # 1973 to 2286
-_LONGEST_DELAY = 2**61
-"""Added to any date in nanoseconds, it still fits 64 bits."""
+_DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
@@ -97,15 +93,20 @@ def read_labels(
 
 def _opened(source: Source, schema: Schema, known_at: str | None, encoding: str | None) -> Table:
     if isinstance(source, list | tuple | np.ndarray) and all(map(np.isscalar, source)):
-        return MemoryTable({"id": source})
+        return MemoryTable({"id": list(source)})
+    if (
+        isinstance(source, str | Path)
+        and Path(source).is_file()
+        and not Path(source).stat().st_size
+    ):
+        return MemoryTable({"id": [], "src": [], "dst": [], "time": [], "label": []})  # a quiet day
     own = {name_key(name) for name in schema.header if not name.isdigit()}
     expected = EVENT_NAMES | own | {"id", name_key(known_at or KNOWN_AT)}
     table = open_table(source, expected, encoding)
     is_named = schema.event_id and (table.find(schema.event_id) or table.find("id"))
     if schema.event_id and not is_named and (len(table.names) == 1 or not table.has_header):
-        listed = MemoryTable({"id": read_ids(source, names=[schema.event_id], encoding=encoding)})
-        listed.title = table.title
-        return listed
+        ids = read_ids(source, names=[schema.event_id], encoding=encoding)
+        return MemoryTable({"id": ids}, table.title)
     return table
 
 
@@ -114,14 +115,15 @@ def _label_column(table: Table, schema: Schema, key: str | None, known: str | No
     usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
     if label := next(filter(None, map(table.find, usual)), None):
         return label
-    ends_and_time = "src", "dst", "time", schema.src, schema.dst, schema.time, schema.time_of_day
-    naming = {known, key} if key else {known, *map(table.find, filter(None, ends_and_time))}
+    ends_and_time = "src", "dst", "time", *schema.ends_and_time
+    naming = {known, key} if key else {known, *map(table.find, ends_and_time)}
     if table.has_header and naming.issuperset(table.names):
         return None
     raise table.missing(
         "column label",
         "Give the table a header, with a column named label. A list of positives needs none, if "
-        f"it has only their {'ids' if key else 'ends and times'}, and perhaps {known or KNOWN_AT}.",
+        f"it has only their {'ids' if key else 'ends and times'}, and perhaps the time "
+        "at which each became known, named by --known-at.",
     )
 
 
@@ -181,32 +183,3 @@ def _dated(
 
 def _marked(rows: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(rows, minlength=count) > 0
-
-
-def parse_delay(delay: str | float, schema: Schema, time: np.ndarray) -> float:
-    """A duration in the dataset's unit of time: a bare number as it is, or one such as 45d."""
-    return min(_duration(delay, schema, time), _LONGEST_DELAY)
-
-
-def _duration(delay: str | float, schema: Schema, time: np.ndarray) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *([smhdw]?)", str(delay).strip())
-    if not found:
-        raise InputError(
-            f"--label-delay takes a number, perhaps with s, m, h, d or w, not {delay!r}."
-        )
-    amount, unit = float(found[1]), found[2]
-    if schema.time_unit:
-        if amount and not unit:
-            raise InputError(
-                f"This dataset's times are dates. Give --label-delay a unit: {delay}d."
-            )
-        return amount * _SECONDS.get(unit, 0) * 10**9
-    if not unit:
-        return amount
-    for per_second in 1, 10**3, 10**6, 10**9:
-        if _EPOCH_SECONDS[0] <= time[0] / per_second <= time[-1] / per_second < _EPOCH_SECONDS[1]:
-            return amount * _SECONDS[unit] * per_second
-    raise InputError(
-        "This dataset's times are numbers of an unknown unit. Give --label-delay as a bare number "
-        f"in that unit: if they are seconds, {amount * _SECONDS[unit]:.0f}."
-    )

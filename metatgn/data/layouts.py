@@ -7,9 +7,10 @@ from typing import Literal, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from metatgn.data import cells, names
+from metatgn.data import cells, lists, names
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
+from metatgn.data.nodes import Side
 from metatgn.data.schema import Column, Schema, numbered_columns
 from metatgn.data.sources import Source
 from metatgn.data.tables import Table
@@ -32,13 +33,28 @@ class TableOptions(TypedDict, total=False):
     id: str | int | None
     features: str | Sequence[str | int] | None
     categorical: str | Sequence[str | int] | None
+    kind: str | int | None
     node_features: Source | None
+    src_features: Source | None
+    dst_features: Source | None
+    undirected: bool | None
     bipartite: bool | None
     time_format: str | None
     decimal: str | None
     encoding: str | None
+    sep: str | None
+    skip_incomplete: bool | None
     allow_jump: bool | None
     overlap: Literal["skip", "keep"] | None
+
+
+READING_OPTIONS = ("encoding", "decimal", "time_format", "sep", "skip_incomplete")
+ATTRIBUTE_OPTIONS: dict[str, Side | None] = {
+    "node_features": None,
+    "src_features": "src",
+    "dst_features": "dst",
+}
+"""Each names a table of attributes, of nodes at either end or at the one given here."""
 
 
 def recognise(table: Table) -> Layout:
@@ -70,7 +86,7 @@ def listed(columns: str | Sequence[str | int] | None) -> list[str | int]:
 
 def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
     """A schema that names the ends, the time, the label and the event id."""
-    given = {role: options.get(role) for role in ("src", "dst", "time", "label", "id")}
+    given = {role: options.get(role) for role in ("src", "dst", "time", "label", "id", "kind")}
     given["time"], given["time_of_day"] = _time_columns(table, options.get("time"))
     roles = {
         role: resolve(table, column, _flag(role))
@@ -95,6 +111,8 @@ def choose_roles(table: Table, head: pa.Table, options: TableOptions) -> Schema:
         header=tuple(table.names),
         time_style=TimeStyle().with_format(options.get("time_format")),
         time_of_day=roles.get("time_of_day"),
+        kind=roles.get("kind"),
+        undirected=bool(options.get("undirected")),
     )
 
 
@@ -117,13 +135,14 @@ def choose_features(
             f"Column {clash.pop()} is an end, the time, the label or the id of each event, so it "
             "cannot also be a feature. Remove it from --features."
         )
-    return list(dict.fromkeys(chosen))
+    return list(dict.fromkeys([*chosen, *filter(None, [schema.kind])]))
 
 
 def declared_categorical(table: Table, options: TableOptions) -> set[str]:
     """The keys of the columns that the user declared to be categories."""
     keys = set()
-    for name in map(str, listed(options.get("categorical"))):
+    kind = options.get("kind")
+    for name in map(str, [*listed(options.get("categorical")), *([] if kind is None else [kind])]):
         with suppress(InputError):
             name = resolve(table, name, "--categorical")
         keys.add(name_key(name))
@@ -133,14 +152,19 @@ def declared_categorical(table: Table, options: TableOptions) -> set[str]:
 def describe(
     table: Table, columns: pa.Table, features: Sequence[str], options: TableOptions
 ) -> tuple[Column, ...]:
-    """Whether each feature holds numbers or categories."""
+    """Whether each column holds numbers, categories, tags or vectors."""
     categorical = declared_categorical(table, options)
-    return tuple(
-        Column(name)
-        if name_key(name) not in categorical and cells.holds_numbers(columns[name])
-        else Column(name, ())
-        for name in features
-    )
+    described: list[Column] = []
+    for name in features:
+        with table.locating_errors(name):
+            if name_key(name) in categorical:
+                described.append(Column(name, ()))
+            elif parts := lists.parts_of(name, columns[name]):
+                described += parts
+            else:
+                described.append(Column(name, None if cells.holds_numbers(columns[name]) else ()))
+    check_limit("feature columns", len(described), table.title)
+    return tuple(described)
 
 
 def _flag(role: str) -> str:

@@ -6,9 +6,10 @@ from metatgn.data import cells, decimals
 from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.nodes import Nodes
 from metatgn.data.rows import Rows, parse_rows
-from metatgn.data.schema import Column, Schema
+from metatgn.data.schema import Schema
 from metatgn.data.sources import Source, open_table
 from metatgn.data.tables import MemoryTable, Table
+from metatgn.data.views import CompleteRows
 from metatgn.progress import Progress, silent
 
 _ROLES = ("src", "dst", "time")
@@ -23,6 +24,8 @@ def read_rows(
     encoding: str | None = None,
     decimal: str | None = None,
     time_format: str | None = None,
+    sep: str | None = None,
+    skip_incomplete: bool | None = False,
     progress: Progress = silent,
 ) -> Rows:
     """Read events for the dataset that has this `schema` and these `nodes`.
@@ -31,14 +34,16 @@ def read_rows(
     table has them. Without, only the ends and times are read, and `Rows.features` has no columns.
     """
     expected = EVENT_NAMES | {name_key(name) for name in schema.role_columns if not name.isdigit()}
-    table = open_table(source, expected, encoding, progress)
+    table = open_table(source, expected, encoding, progress, sep)
     if not table.names:  # an empty list of records
         used = [*schema.header, *(column.name for column in schema.features)]
         table = MemoryTable(dict.fromkeys(used, ()))
     local = _in_terms_of(table, schema, features)
+    if skip_incomplete:
+        table = CompleteRows(table, local.ends_and_time)
     columns = table.read(table.names)
 
-    numeric = [column.name for column in local.features if column.categories is None]
+    numeric = [column.name for column in local.features if column.is_one_number]
     numeric += [] if schema.time_unit else [local.time]
     local = replace(
         local,
@@ -49,7 +54,7 @@ def read_rows(
 
     if features:
         pairs = zip(schema.features, rows.schema.features, strict=True)
-        described = tuple(Column(ours.name, read.categories) for ours, read in pairs)
+        described = tuple(replace(ours, categories=read.categories) for ours, read in pairs)
         schema = replace(schema, features=described, label=schema.label or local.label)
     if not table.has_header:
         roles = {getattr(local, role): role for role in _ROLES}
@@ -88,11 +93,12 @@ def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:
         time_of_day = require(schema.time_of_day, schema.time_of_day)
     elif not table.has_header:
         time_of_day = find(schema.time_of_day)
+    ends = Schema(src, dst, time, time_of_day=time_of_day, undirected=schema.undirected)
     if not features:
-        return Schema(src, dst, time, time_of_day=time_of_day)
-    described = tuple(Column(require(column.name), column.categories) for column in schema.features)
+        return ends
+    described = tuple(replace(column, name=require(column.name)) for column in schema.features)
     label = find(schema.label) if schema.label else _new_label(table, schema)
-    return Schema(src, dst, time, label, find(schema.event_id), described, time_of_day=time_of_day)
+    return replace(ends, label=label, event_id=find(schema.event_id), features=described)
 
 
 def _new_label(table: Table, schema: Schema) -> str | None:

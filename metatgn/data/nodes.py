@@ -94,9 +94,12 @@ class Nodes:
 
     def find(self, other: "Nodes", numbers: np.ndarray) -> np.ndarray:
         """The numbers here of some nodes of another table, by id and side, or -1."""
-        is_destination = other.is_destination[numbers]
-        found, _ = self._number(other.ids(numbers), is_destination)
+        found, _ = self.number_like(other, numbers)
         return np.where(found < len(self), found, -1)
+
+    def number_like(self, other: "Nodes", numbers: np.ndarray) -> tuple[np.ndarray, "Nodes"]:
+        """The same, with this table extended by those that it lacks."""
+        return self._number(other.ids(numbers), other.is_destination[numbers])
 
     def number_events(
         self, src: Coded, dst: Coded, order: np.ndarray | None

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,16 @@ from metatgn.data.categories import read_categories
 from metatgn.data.events import Events
 from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.limits import check_limit
+from metatgn.data.lists import read_parts
 from metatgn.data.nodes import Nodes
 from metatgn.data.ordering import time_order
 from metatgn.data.parallel import run_all
 from metatgn.data.schema import Column, Schema
 from metatgn.data.tables import Table
 from metatgn.data.times import TimeStyle
+from metatgn.data.views import CompleteRows
+
+_IF_BLANK = " prepare and update leave out such rows with --skip-incomplete."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +36,8 @@ class Rows(Events):
     """The user's own columns."""
     order: np.ndarray | None
     """What sorts the rows by time. None if they are sorted."""
+    incomplete: int
+    """How many rows were left out for a blank end or time."""
 
 
 def parse_rows(
@@ -44,12 +52,14 @@ def parse_rows(
     """
 
     def read_ids(name: str) -> cells.Coded:
-        with table.locating_errors(name):
+        with table.locating_errors(name, _IF_BLANK):
             return read_id_column(columns[name])
 
     def read_times() -> tuple[np.ndarray, np.ndarray | None, TimeStyle]:
         column, style = columns[schema.time], schema.time_style
-        with table.locating_errors(" and ".join(filter(None, [schema.time, schema.time_of_day]))):
+        with table.locating_errors(
+            " and ".join(filter(None, [schema.time, schema.time_of_day])), _IF_BLANK
+        ):
             if schema.time_of_day:
                 column, style = style.join(column, columns[schema.time_of_day])
             time, style = style.read(column, schema.decimal)
@@ -62,6 +72,8 @@ def parse_rows(
         partial(parse_features, table, columns, schema.features, schema.decimal),
     ]
     src_ids, dst_ids, (time, order, style), (features, described) = run_all(tasks, len(columns))
+    if schema.undirected:
+        src_ids, dst_ids = _in_either_order(src_ids, dst_ids, time)
     nodes = nodes if isinstance(nodes, Nodes) else nodes(src_ids, dst_ids)
     src, dst, nodes = nodes.number_events(src_ids, dst_ids, order)
 
@@ -78,7 +90,9 @@ def parse_rows(
             problem = "is also the id of an earlier, different event. An event id must be unique."
             cells.refuse(differs, columns[schema.event_id], problem)
     schema = replace(schema, time_style=style, features=described)
-    return Rows(src, dst, time, features, labels, event_ids, nodes, schema, columns, order)
+    incomplete = table.skipped if isinstance(table, CompleteRows) else 0
+    events = src, dst, time, features, labels, event_ids, nodes, schema
+    return Rows(*events, columns, order, incomplete)
 
 
 def parse_features(
@@ -86,19 +100,46 @@ def parse_features(
 ) -> tuple[np.ndarray, tuple[Column, ...]]:
     """The raw feature matrix, and the columns with any new categories."""
     features = np.empty((len(columns), len(described)), np.float32)
-    extended = []
-    for position, column in enumerate(described):
-        with table.locating_errors(column.name):
-            if column.categories is None:
+    extended: list[Column] = []
+    for name, same_cells in groupby(described, attrgetter("name")):
+        column, *other_parts = same_cells
+        position = len(extended)
+        with table.locating_errors(name):
+            if column.part is not None:
+                parts = [other.part for other in (column, *other_parts) if other.part is not None]
+                features[:, position : position + len(parts)] = read_parts(columns[name], parts)
+            elif column.categories is None:
                 fix = "To treat the column as categories, prepare it with --categorical."
-                features[:, position] = cells.read_numbers(columns[column.name], decimal, fix)
+                features[:, position] = cells.read_numbers(columns[name], decimal, fix)
             else:
-                codes, categories = read_categories(columns[column.name], column.categories)
-                holder = f"{table.title}, column {column.name},"
+                codes, categories = read_categories(columns[name], column.categories)
+                holder = f"{table.title}, column {name},"
                 check_limit("categories", len(categories), holder, "Group them, or leave it out.")
-                features[:, position], column = codes, Column(column.name, categories)
-        extended.append(column)
+                features[:, position], column = codes, replace(column, categories=categories)
+        extended += [column, *other_parts]
     return features, tuple(extended)
+
+
+def _in_either_order(
+    src: cells.Coded, dst: cells.Coded, time: np.ndarray
+) -> tuple[cells.Coded, cells.Coded]:
+    """The ends of undirected events, in an order that is as good as random, and that does not
+    depend on the order in which they were written."""
+    from pandas.util import hash_array
+
+    first, second = (
+        hash_array(canonical(end.values).to_numpy(zero_copy_only=False))[end.codes]
+        for end in (src, dst)
+    )
+    coin = hash_array((first + second) ^ hash_array(time.astype(np.float64))) % 2 == 1
+    ids, codes = (
+        pa.concat_arrays([src.values, dst.values]),
+        (src.codes, dst.codes + len(src.values)),
+    )
+    swaps = coin != (first < second)
+    ends = np.where(swaps, codes[1], codes[0]), np.where(swaps, codes[0], codes[1])
+    src, dst = (cells.coded(pa.chunked_array([ids.take(end)])) for end in ends)
+    return src, dst
 
 
 def first_occurrences(values: pa.Array) -> np.ndarray:

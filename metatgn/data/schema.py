@@ -18,6 +18,20 @@ class Column:
 
     name: str
     categories: tuple[str, ...] | None = None
+    part: str | int | None = None
+    """Of a cell with several values: a tag, which it has or lacks, or a place in a vector."""
+    side: str | None = None
+    """For an attribute that only one end has: "src" or "dst"."""
+
+    @property
+    def title(self) -> str:
+        """Unlike the name, it is different for each feature."""
+        side = "" if self.side is None else f"{self.side}."
+        return side + self.name + ("" if self.part is None else f"[{self.part}]")
+
+    @property
+    def is_one_number(self) -> bool:
+        return self.categories is None and self.part is None
 
 
 def numbered_columns(count: int) -> tuple[Column, ...]:
@@ -30,7 +44,8 @@ class Schema:
     """The roles and spellings of a table's columns.
 
     `header` lists all of them, used or not. A table with no header has the names "0", "1", ...
-    With `time_of_day`, the column `time` holds only the date.
+    With `time_of_day`, the column `time` holds only the date. `kind` names the feature that says
+    what kind of event each is. If events are `undirected`, their ends may come in either order.
     """
 
     src: str = "src"
@@ -44,12 +59,22 @@ class Schema:
     time_style: TimeStyle = field(default_factory=TimeStyle)
     decimal: str | None = None
     time_of_day: str | None = None
+    kind: str | None = None
+    undirected: bool = False
+
+    @property
+    def ends_and_time(self) -> list[str]:
+        return [name for name in (self.src, self.dst, self.time, self.time_of_day) if name]
 
     @property
     def role_columns(self) -> list[str]:
         """The columns that are an end, the time, the label or the id of an event."""
-        roles = self.src, self.dst, self.time, self.time_of_day, self.label, self.event_id
-        return [name for name in roles if name]
+        return [*self.ends_and_time, *filter(None, [self.label, self.event_id])]
+
+    @property
+    def kind_column(self) -> int | None:
+        """The position of the kind among the features."""
+        return None if self.kind is None else [c.name for c in self.features].index(self.kind)
 
     @property
     def time_unit(self) -> str | None:
@@ -85,7 +110,10 @@ class Schema:
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
         rebuilt: dict[str, Any] = {
             key: tuple(
-                Column(c["name"], None if c["categories"] is None else tuple(c["categories"]))
+                Column(
+                    **c
+                    | {"categories": None if c["categories"] is None else tuple(c["categories"])}
+                )
                 for c in saved[key]
             )
             for key in ("features", "node_features")

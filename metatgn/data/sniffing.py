@@ -1,6 +1,7 @@
 """What the first lines of a text table show: its delimiter, its header, and its first row."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile
@@ -62,6 +63,8 @@ def _usual_width(records: Sequence[Record]) -> tuple[int, int]:
 
 def find_delimiter(lines: list[str]) -> str:
     """The mark that divides the most lines evenly. Spaces, common in cells, come last."""
+    if re.fullmatch(r"([^,;\t|:]+::){2}.*\s*", lines[0]):  # MovieLens and its like
+        return "::"
     shapes = {mark: _usual_width(list(read_records(lines, mark))) for mark in "\t;,|"}
     filled = sum(bool(line.strip()) for line in lines)
     scores = {

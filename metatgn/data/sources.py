@@ -1,19 +1,26 @@
 """Opens whatever the user has as a table."""
 
+import glob
 import os
+import re
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 
+from metatgn.data import formats
 from metatgn.data.delimited import DelimitedTable
-from metatgn.data.files import File
+from metatgn.data.files import File, native_copy
 from metatgn.data.ids import read_id_column
 from metatgn.data.names import ID_NAMES, name_key
 from metatgn.data.records import as_columns
 from metatgn.data.schema import numbered_columns
 from metatgn.data.tables import MemoryTable, ParquetTable, Table
+from metatgn.data.views import SeveralTables
 from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 
@@ -23,9 +30,11 @@ if TYPE_CHECKING:
 type Source = (
     str | os.PathLike[str] | pd.DataFrame | pd.Series | pa.Table | Mapping[str, Any] | Sequence[Any]
 )
-"""A path, a pandas DataFrame, a pyarrow Table, a dict of columns, one record or a list of records,
-or a PyG `TemporalData`."""
+"""The path of a file or a folder, a pattern of paths, a list of paths, or "-" for standard input;
+a pandas or polars DataFrame, a pyarrow Table or any Arrow stream; a dict of columns, one record or
+a list of records; or a PyG `TemporalData`."""
 
+STANDARD_INPUT = "-"
 _TITLE_LINES = 6
 
 
@@ -34,18 +43,82 @@ def open_table(
     expected: Collection[str] | None,
     encoding: str | None = None,
     progress: Progress = silent,
+    sep: str | None = None,
 ) -> Table:
     """`expected` holds the keys of names that mark a header; with None, text has no header."""
-    if isinstance(source, str | os.PathLike):
-        file = File(Path(source))
-        if file.path.suffix.lower() in (".parquet", ".pq"):
-            return ParquetTable(file.path)
-        return DelimitedTable(file, expected, encoding or "utf-8", progress)
+    if sep is not None and (not sep or re.search(r'["\r\n]', sep)):
+        raise InputError(f"--sep takes the text between cells, such as ';' or '::', not {sep!r}.")
+    if names_files(source):
+        given: Any = [source] if isinstance(source, str | os.PathLike) else source
+        paths = [path for name in given for path in _expanded(Path(name))]
+        sep = "\t" if sep == r"\t" else sep
+        tables = [_open_path(path, expected, encoding or "utf-8", progress, sep) for path in paths]
+        if len(tables) == 1:
+            return tables[0]
+        return SeveralTables(tables, f"The table of {len(tables):,} files")
     if is_temporal_data(source):
         return MemoryTable(_temporal_data_columns(source))
-    if isinstance(source, pa.Table) or (hasattr(source, "iloc") and source.ndim == 2):  # type: ignore[union-attr]
-        return MemoryTable(source)
+    if hasattr(source, "iloc"):
+        return MemoryTable(source if np.ndim(source) == 2 else as_columns(source))
+    if hasattr(source, "__arrow_c_stream__"):
+        return MemoryTable(pa.table(source))
     return MemoryTable(as_columns(source))
+
+
+def names_files(source: object) -> bool:
+    """A list of texts is one record, unless each is the path of a file or a folder."""
+    if isinstance(source, list | tuple) and source:
+        return all(
+            isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.exists(item))  # noqa: PTH110
+            for item in source
+        )
+    return isinstance(source, str | os.PathLike)
+
+
+def _expanded(path: Path) -> list[Path]:
+    """The files that a folder or a pattern stands for. A folder of Parquet parts stays whole."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if _is_table(file, path))
+        if files and all(file.suffix.lower() in formats.PARQUET for file in files):
+            return [path]
+    elif re.search(r"[*?[]", str(path)) and not path.exists():
+        files = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    else:
+        return [path]
+    if not files:
+        raise InputError(f"{path} has no files. Check the path.")
+    return files
+
+
+def _is_table(file: Path, folder: Path) -> bool:
+    """Not so are hidden files, markers such as _SUCCESS, a spreadsheet's locks, and a README."""
+    names = file.relative_to(folder).parts
+    is_aside = any(name.lower().startswith((".", "_", "~$", "readme")) for name in names)
+    return file.is_file() and not is_aside
+
+
+def _open_path(
+    path: Path, expected: Collection[str] | None, encoding: str, progress: Progress, sep: str | None
+) -> Table:
+    if str(path) == STANDARD_INPUT:
+        file = File(Path("standard input"), _bytes_of(sys.stdin))
+    elif path.is_dir():
+        return formats.parquet_folder(path)
+    else:
+        file = File(path)
+    if path.suffix.lower() in formats.PARQUET:
+        return ParquetTable(path)
+    if file.suffix in formats.JSON_LINES:
+        return formats.json_lines(file, encoding)
+    if file.suffix in formats.WORKBOOKS:
+        file, encoding, sep = formats.workbook_as_csv(file), "utf-8", ","
+    return DelimitedTable(file, expected, encoding, progress, sep)
+
+
+@lru_cache(maxsize=1)
+def _bytes_of(stream: TextIO) -> pa.Buffer:
+    """Standard input can be read only once, and a command may open its table twice."""
+    return native_copy(stream.buffer)
 
 
 def is_temporal_data(source: object) -> bool:

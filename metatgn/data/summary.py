@@ -1,6 +1,6 @@
 """What a dataset holds, and what became of each column of its table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,10 @@ from metatgn.data.encoder import ONE_HOT_CATEGORIES
 from metatgn.data.ordering import quantile_cuts
 from metatgn.data.schema import Column
 from metatgn.data.writing import readable_times
+
+_KINDS_SHOWN = 12
+_MOST_RANGES = 64
+"""More features than these are a vector, and get one line together."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Summary:
     self_loops: int
     splits: dict[str, int]
     skipped: int
+    skipped_incomplete: int
     columns: dict[str, str]
     node_columns: dict[str, str]
     notes: list[str]
@@ -52,6 +57,8 @@ def summarize(dataset: Dataset) -> Summary:
     notes = list(dataset.notes)
     if dataset.skipped:
         notes.append(f"Skipped {dataset.skipped:,} row(s) whose events were already known.")
+    if dataset.skipped_incomplete:
+        notes.append(f"Skipped {dataset.skipped_incomplete:,} row(s) with a blank end or time.")
     if not all(splits.values()):
         notes.append("There are too few distinct times to split the events for training.")
     return Summary(
@@ -71,6 +78,7 @@ def summarize(dataset: Dataset) -> Summary:
         self_loops=int((dataset.src == dataset.dst).sum()),
         splits=splits,
         skipped=dataset.skipped,
+        skipped_incomplete=dataset.skipped_incomplete,
         columns=_columns(dataset),
         node_columns=_features(schema.node_features, dataset.node_features),
         notes=notes,
@@ -89,17 +97,32 @@ def _columns(dataset: Dataset) -> dict[str, str]:
     if schema.label and dataset.labels is not None:
         positive, blank = (dataset.labels > 0).sum(), np.isnan(dataset.labels).sum()
         columns[schema.label] = f"label: {positive:,} positive, {blank:,} blank"
-    return columns | _features(schema.features, dataset.features)
+    columns |= _features(schema.features, dataset.features)
+    if schema.kind and (position := schema.kind_column) is not None:
+        kinds, codes = schema.features[position].categories or (), dataset.features[:, position]
+        counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(kinds))
+        commonest = np.argsort(-counts, stable=True)[:_KINDS_SHOWN]
+        columns[schema.kind] = "kind: " + ", ".join(f"{counts[k]:,} {kinds[k]}" for k in commonest)
+    return columns
 
 
 def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:
-    described = {}
-    for column, blanks in zip(columns, np.isnan(raw).sum(axis=0), strict=True):
-        if column.categories is None:
-            kind = "numbers, scaled from training rows"
+    described, lows, highs = {}, np.fmin.reduce(raw), np.fmax.reduce(raw)
+    for position, (column, blanks) in enumerate(zip(columns, np.isnan(raw).sum(0), strict=True)):
+        whole = replace(column, part=None)
+        if column.part is not None:
+            if whole.title in described:
+                continue
+            count = sum((c.name, c.side) == (column.name, column.side) for c in columns)
+            kind = f"vectors of {count:,}" if isinstance(column.part, int) else f"{count:,} tags"
+        elif column.categories is None:
+            kind = "numbers"
+            if len(columns) <= _MOST_RANGES and blanks < len(raw):
+                kind += f" from {lows[position]:,.7g} to {highs[position]:,.7g}"
+            kind += ", scaled from training rows"
         else:
             kind = f"{len(column.categories):,} categories, one-hot from training rows"
             if len(column.categories) > ONE_HOT_CATEGORIES:
                 kind += f" (the {ONE_HOT_CATEGORIES} commonest)"
-        described[column.name] = f"feature: {kind}" + (f", {blanks:,} blank" if blanks else "")
+        described[whole.title] = f"feature: {kind}" + (f", {blanks:,} blank" if blanks else "")
     return described

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from metatgn.data.cells import BadCell
+from metatgn.data.cells import BLANK_CELL, BadCell
 from metatgn.data.limits import check_table_size
 from metatgn.data.names import name_key
 from metatgn.errors import InputError
@@ -67,13 +67,14 @@ class Table(ABC):
         return InputError(f"{self.title} ({count}) has no {what}. {found}. {fix}")
 
     @contextmanager
-    def locating_errors(self, name: str) -> Iterator[None]:
+    def locating_errors(self, name: str, if_blank: str = "") -> Iterator[None]:
         """Turn a bad cell of the column `name` into a message that says where it is."""
         try:
             yield
         except BadCell as error:
             place = f"{self.title}, {self.row(error.index)}, column {name}"
-            raise InputError(f"{place}: {error}") from None
+            advice = if_blank if str(error) == BLANK_CELL else ""
+            raise InputError(f"{place}: {error}{advice}") from None
         except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
             raise InputError(
                 f"{self.title}, column {name}: its type cannot be used here. "
@@ -104,8 +105,8 @@ def distinct_names(header: Sequence[object]) -> list[str]:
 class MemoryTable(Table):
     """A pandas DataFrame, a pyarrow Table, or a dict of columns."""
 
-    def __init__(self, source: Any) -> None:
-        self.title = "The table"
+    def __init__(self, source: Any, title: str = "The table") -> None:
+        self.title = title
         if isinstance(source, pa.Table):
             header, columns = source.column_names, source.columns
         elif hasattr(source, "iloc") and source.shape[1] > _MANY_COLUMNS:
@@ -117,7 +118,7 @@ class MemoryTable(Table):
         try:
             self._table = pa.table([to_arrow(column) for column in columns], self.names)
         except (pa.ArrowException, TypeError) as error:
-            raise InputError(f"The table's columns cannot be read: {error}.") from None
+            raise InputError(f"{title} has columns that cannot be read: {error}.") from None
         check_table_size(len(self._table), 0, self.title)
 
     def head(self) -> pa.Table:

@@ -11,7 +11,7 @@ from metatgn.evaluation import metrics
 from metatgn.evaluation.passes import EvaluationPass, Named
 from metatgn.memory.counting import CountedEvents, Counter
 from metatgn.task import Task
-from metatgn.task.negatives import distinct, pair_keys
+from metatgn.task.negatives import pair_keys
 
 _SHORT_PATHS, _LONG_PATHS, _DECAYED_REPEATS, _REPEATS = range(4)
 _EVENTS_OF_LAST = {500: 4, 2000: 5, 10000: 6}
@@ -48,12 +48,12 @@ class Baselines:
     """A `Scorer` for "edgebank", "popularity", "recent_popularity" and "item_knn"."""
 
     def __init__(self, task: Task) -> None:
-        data = task.dataset
-        self._events = CountedEvents(data.src, data.dst, data.time)
+        pairs = task.pairs
+        self._events = CountedEvents(pairs.src, pairs.dst, pairs.time)
         self._counter = Counter(_core.Baselines, task.clock)
-        self._arrivals = np.sort(np.unique(data.dst, return_index=True)[1])
-        events = task.split.events("val")
-        validation = EvaluationPass(task, "strict", "random", events[0], events, distinct(data.dst))
+        self._arrivals = np.sort(np.unique(pairs.dst, return_index=True)[1])
+        events, pool = task.targets(task.split.events("val")), task.destinations()
+        validation = EvaluationPass(task, "strict", "random", events[0], events, pool)
         self._leaves_out_seen = _repeat_share(task) < _SELDOM
         self._forms = self._choose(validation)
 
@@ -105,7 +105,7 @@ class Baselines:
 
 def _repeat_share(task: Task) -> float:
     """Of the validation events, those whose pair has occurred before."""
-    data, split = task.dataset, task.split
-    keys = pair_keys(data.src[: split.val_end], data.dst[: split.val_end])
-    _, first_of_pair = np.unique(keys, return_index=True)
-    return 1 - (first_of_pair >= split.train_end).sum() / (split.val_end - split.train_end)
+    pairs = task.pairs
+    first, end = pairs.rows_of(np.array([task.split.train_end, task.split.val_end]))
+    _, first_of_pair = np.unique(pair_keys(pairs.src[:end], pairs.dst[:end]), return_index=True)
+    return 1 - (first_of_pair >= first).sum() / (end - first)

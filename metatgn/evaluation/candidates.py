@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from metatgn.data import Dataset
+from metatgn.task import Task
 from metatgn.task.negatives import NONE, Destinations, EarlierDestinations, fill_up
 
 
@@ -22,18 +22,21 @@ class DrawnDestinations:
 
     def __init__(
         self,
-        data: Dataset,
+        task: Task,
         events: np.ndarray,
         pool: np.ndarray,
         count: int | None,
         first_from: int | None,
     ) -> None:
         self.width, self._fills_up = min(count or len(pool), len(pool)), count is not None
-        self.at_random = Destinations(data, events, pool, avoid=True)
+        self.at_random = Destinations(task.dataset, events, pool, avoid=True)
         self.takes_whole_pool = first_from is None and self.width == len(pool)
-        self._earlier = (
-            None if first_from is None else EarlierDestinations(data, events, first_from)
-        )
+        self._earlier = None
+        if first_from is not None:
+            pairs = task.pairs
+            self._earlier = EarlierDestinations(
+                pairs, pairs.rows_of(events), int(pairs.rows_of(first_from))
+            )
         if self._earlier and count is None:
             self.width = max(int(self._earlier.available.max()), 1)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from metatgn.task import Task
 from metatgn.task.negatives import (
     NONE,
     Destinations,
-    distinct,
     earlier_pairs,
 )
 
@@ -70,7 +69,7 @@ class EvaluationPass:
     protocol: Protocol
     strategy: Negatives
     start: int
-    """Where the split begins. From here on, memory takes only `events`."""
+    """Where the split begins. From here on, memory takes no targets but `events`."""
     events: np.ndarray
     pool: np.ndarray
     fixed: FixedNegatives | None = None
@@ -83,7 +82,13 @@ class EvaluationPass:
         events = task.split.events(split)
         if not len(events):
             raise InputError("This run has no test events. Pass --split val.")
-        whole = cls(task, protocol, strategy, events[0], events, distinct(task.dataset.dst))
+        targets = task.targets(events)
+        if not len(targets):
+            raise InputError(
+                f"None of the {len(events):,} {split} events is of a kind in --target. Choose "
+                "other kinds, or other cuts."
+            )
+        whole = cls(task, protocol, strategy, events[0], targets, task.destinations())
         if (whole.negatives[1] == NONE).all():
             raise InputError(
                 f"No negative can be drawn: every source meets all {len(whole.pool)} "
@@ -101,7 +106,7 @@ class EvaluationPass:
     def inductive_pass(self) -> "EvaluationPass":
         """The published protocol's separate pass over the inductive events."""
         events = self.events[self.inductive]
-        pool = distinct(self.task.dataset.dst[events])
+        pool = self.task.destinations(events)
         return EvaluationPass(self.task, self.protocol, self.strategy, self.start, events, pool)
 
     @cached_property
@@ -114,11 +119,14 @@ class EvaluationPass:
         src, dst = data.src[self.events], destinations.draw(1)[:, 0]
         if self.strategy == "random":
             return src, dst, np.ones(len(src), bool)
-        earlier = earlier_pairs(data, self.events, self._first_pair_from)
+        pairs = self.task.pairs
+        earlier = earlier_pairs(
+            pairs, pairs.rows_of(self.events), int(pairs.rows_of(self._first_pair_from))
+        )
         filled = earlier == NONE
         return (
-            np.where(filled, src, data.src[earlier]),
-            np.where(filled, dst, data.dst[earlier]),
+            np.where(filled, src, pairs.src[earlier]),
+            np.where(filled, dst, pairs.dst[earlier]),
             filled,
         )
 
@@ -132,7 +140,7 @@ class EvaluationPass:
         if self.fixed:
             return self.fixed
         first_from = None if self.strategy == "random" else self._first_pair_from
-        return DrawnDestinations(self.task.dataset, self.events, self.pool, candidates, first_from)
+        return DrawnDestinations(self.task, self.events, self.pool, candidates, first_from)
 
     @property
     def _first_pair_from(self) -> int:
@@ -141,15 +149,20 @@ class EvaluationPass:
             return 0
         return self.start if self.protocol == "published" else self.task.split.train_end
 
-    def scorer(self, model: Model, batch_size: int | None = None) -> Scorer:
-        """The model, over a memory that takes only this pass's events from `start` on."""
+    def scorer(self, model: Model, batch_size: int | None = None, one_way: bool = False) -> Scorer:
+        """The model, over a memory that takes no targets but this pass's from `start` on.
+
+        `one_way` is as in `Timeline.logits`.
+        """
         end = int(self.events[-1]) + 1
-        others = np.setdiff1d(np.arange(self.start, end), self.events, assume_unique=True)
+        others = np.setdiff1d(
+            self.task.targets(np.arange(self.start, end)), self.events, assume_unique=True
+        )
         timeline = Timeline(
             model, self.task, end=end, excluded_from_memory=others, batch_size=batch_size
         )
         timeline.take_snapshot(self.start)  # Ranking goes through the events a second time.
-        return timeline.scores
+        return partial(timeline.scores, one_way=one_way)
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> dict[str, Scores]:
         data, (negative_src, negative_dst, _) = self.task.dataset, self.negatives

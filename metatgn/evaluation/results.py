@@ -192,7 +192,8 @@ class Evaluator:
         `lead` compares the model's MRR with that of the best baseline that needs no training.
         """
         main = self._main
-        pairs, most = _SAMPLE_OF_BLEND if self._model.config.blended else _SAMPLE_OF_OTHERS
+        is_quick = self._model.config.blended and not main.task.dataset.schema.undirected
+        pairs, most = _SAMPLE_OF_BLEND if is_quick else _SAMPLE_OF_OTHERS
         among = min(most, len(main.pool))
         every = math.ceil(len(main.events) / min(pairs // among, _MOST_SAMPLED_EVENTS))
         ranks = main.rank(self._main_scorer, among, progress, every)

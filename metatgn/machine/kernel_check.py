@@ -101,8 +101,9 @@ def _decoder_error(device: torch.device) -> float:
 
 
 def _count_layers_error(device: torch.device) -> float:
-    plain, of_sources = CountLayers(), torch.randn(_BATCH, _core.Counts.OF_SOURCE)
-    of_candidates = torch.randn(_BATCH, 67, _core.Counts.OF_CANDIDATE)
+    plain = CountLayers()
+    of_sources = torch.randn(_BATCH, plain.source.in_features)
+    of_candidates = torch.randn(_BATCH, 67, plain.candidate.in_features)
     layers = deepcopy(plain).to(device)
     features = of_sources.to(device), of_candidates.to(device)
     actual = layers.read_out(*features, layers.output.weight, layers.output.bias)

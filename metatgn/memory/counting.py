@@ -17,6 +17,8 @@ class CountedEvents(NamedTuple):
     src: np.ndarray
     dst: np.ndarray
     time: np.ndarray
+    kind: np.ndarray = np.empty(0, np.int8)
+    """As `Kinds.of` gives them, if kinds are counted apart."""
 
 
 class Counter:
@@ -50,6 +52,7 @@ class Counter:
             src=events.src[due],
             dst=events.dst[due],
             stamps=clock.stamps(events.time[due]),
+            kinds=events.kind[due],
             before=before - due.start,
             sources=np.asarray(src, np.int32),
             candidates=np.asarray(candidates, np.int32),

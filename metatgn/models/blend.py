@@ -15,10 +15,11 @@ _GATE_SCALE = 0.3
 class CountLayers(nn.Module):
     """A whole link predictor that reads nothing but count features."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: int = 0) -> None:
         super().__init__()
-        self.source = nn.Linear(_core.Counts.OF_SOURCE, _FIRST_WIDTH)
-        self.candidate = nn.Linear(_core.Counts.OF_CANDIDATE, _FIRST_WIDTH, bias=False)
+        counts = _core.Counts([1.0] * 4, kinds)
+        self.source = nn.Linear(counts.of_source, _FIRST_WIDTH)
+        self.candidate = nn.Linear(counts.of_candidate, _FIRST_WIDTH, bias=False)
         self.middle = nn.Linear(_FIRST_WIDTH, _SECOND_WIDTH)
         self.output = nn.Linear(_SECOND_WIDTH, 1)
 
@@ -73,7 +74,7 @@ class Gate(nn.Linear):
 class Blend(Decoder):
     """It is fitted in stages by `training.blending`, and applied by `scoring.blending`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, kinds: int = 0) -> None:
         super().__init__(config)
-        self.counts = CountLayers()
+        self.counts = CountLayers(kinds)
         self.gate = None if config.model == "counts" else Gate()

@@ -12,6 +12,7 @@ from metatgn.config import PLAIN, Augmentation, Config
 from metatgn.memory import CELLS, EventFeatures, Replay, Step, Tower
 from metatgn.memory.counting import Counter
 from metatgn.models.backbones import MODELS
+from metatgn.models.blend import Blend
 from metatgn.models.identity import IdAttention
 from metatgn.task import Task
 
@@ -24,7 +25,8 @@ class Model(nn.Module):
         self.backbone = backbone = MODELS[config.model]
         self.config = config = backbone.resolve(config)
         # A blend's counts come first, so that they start alike with a network and without.
-        decoder = backbone.decoder(config) if config.blended else None
+        self._kinds = len(task.kinds.names)
+        decoder = Blend(config, self._kinds) if config.blended else None
         frequencies = short_frequencies if config.as_published else task.clock.frequencies
         self.tower = Tower(
             CELLS[config.cell] if config.cell else None,
@@ -76,7 +78,7 @@ class Model(nn.Module):
 
     def counter(self, clock: Clock) -> Counter:
         """Empty count features for this model."""
-        return Counter(partial(_core.Counts, clock.count_scales), clock, self._batched)
+        return Counter(partial(_core.Counts, clock.count_scales, self._kinds), clock, self._batched)
 
     @property
     def _batched(self) -> int:
@@ -99,10 +101,16 @@ class Model(nn.Module):
 
     def _projected_features(self, nodes: Tensor) -> Tensor:
         assert self.node_projection is not None
-        # The last row of features stands for -1, and for every node that came after training.
+        return self.node_projection(self._features_of(nodes))
+
+    def has_features(self, nodes: Tensor) -> Tensor:
+        return (self._features_of(nodes) != self.node_features[-1]).any(-1)
+
+    def _features_of(self, nodes: Tensor) -> Tensor:
+        # The last row of features stands for -1, and for every node that has no row.
         blank = len(self.node_features) - 1
         rows = torch.where(nodes < 0, blank, nodes.clamp(max=blank))
-        return self.node_projection(nn.functional.embedding(rows, self.node_features))
+        return nn.functional.embedding(rows, self.node_features)
 
     def forward(self, step: Step) -> Tensor:
         """For each prediction, the logits of links from its first node to each of the others."""

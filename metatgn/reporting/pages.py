@@ -20,6 +20,7 @@ def report(
     subject: "RunLike | Study",
     out: str | os.PathLike[str],
     *,
+    horizon: str | float | None = None,
     force: bool = False,
     device: Device = "auto",
     progress: Progress = silent,
@@ -29,20 +30,24 @@ def report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is an HTML page. End the name {path} with .html.")
     check_writable(path, force)
-    page = _document(subject, device, progress).html()
+    page = _document(subject, horizon, device, progress).html()
     with replacing(path, force=force) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return path
 
 
-def _document(subject: "RunLike | Study", device: Device, progress: Progress) -> Document:
+def _document(
+    subject: "RunLike | Study", horizon: str | float | None, device: Device, progress: Progress
+) -> Document:
     if isinstance(subject, str | os.PathLike) and subject and (Path(subject) / RECORD).exists():
         subject = Study.open(Path(subject))
     if isinstance(subject, Study):
+        if horizon is not None:
+            raise InputError("--horizon applies to a run, not to a study.")
         return study_document(subject)
 
     # Only a run needs torch.
     from metatgn.reporting.run_document import run_document
     from metatgn.runs import Run
 
-    return run_document(Run.open(subject, device), progress)
+    return run_document(Run.open(subject, device), horizon, progress)

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metatgn.config import SplitName
+from metatgn.errors import InputError
 from metatgn.evaluation import Evaluation, Evaluator, verdict
 from metatgn.progress import Progress
+from metatgn.reporting.backtests import backtest_section
 from metatgn.reporting.canvas import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, SKY, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
 from metatgn.reporting.labels import labels_section
 from metatgn.reporting.units import UNITS
-from metatgn.runs import Run
+from metatgn.runs import Run, evaluate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,10 +36,11 @@ _KINDS = {
     "new": "Those with a new pair",
     "inductive": "Those with a node that training never saw",
 }
+_HORIZONS = {"7d": 604_800, "1d": 86_400, "1h": 3600, "1m": 60}
 _MOST_WINDOWS, _FEWEST_EVENTS = 12, 100
 
 
-def run_document(run: Run, progress: Progress) -> Document:
+def run_document(run: Run, horizon: str | float | None, progress: Progress) -> Document:
     """The test events of an unfinished run stay unseen, since its best epoch may yet change."""
     warning = None
     if run.results is None:
@@ -52,13 +55,36 @@ def run_document(run: Run, progress: Progress) -> Document:
     caveat = "The figures are from the validation events, which also chose the best epoch."
     learning = [_learning(run)] if run.epochs else []
     labels = [labels_section(run.head)] if run.head else []
-    links = [*ranking, _metrics(evaluations[-1]), *learning, _over_time(evaluations)]
+    lists = _back_test(run, splits[-1], horizon, progress)
+    links = [*ranking, *lists, _metrics(evaluations[-1]), *learning, _over_time(evaluations)]
     return Document(
         f"{run.config.model} on {run.task.dataset.name}",
         [verdict(ranked)] if ranked else [],
         [*labels, *links, _setup(run)],
         [f"{warning} {caveat}"] if warning else [],
     )
+
+
+def _back_test(
+    run: Run, split: SplitName, horizon: str | float | None, progress: Progress
+) -> list[Section]:
+    chosen = _usual_horizon(run, split) if horizon is None else horizon
+    try:
+        return [backtest_section(evaluate(run, horizon=chosen, split=split, progress=progress))]
+    except InputError:
+        if horizon is None:  # The events are too few, and nobody asked.
+            return []
+        raise
+
+
+def _usual_horizon(run: Run, split: SplitName) -> str:
+    """For dates the longest usual one that fits twice, and otherwise a quarter of the span."""
+    data = run.task.dataset
+    first, last = data.time[run.task.split.events(split)[[0, -1]]]
+    if not data.schema.time_unit:
+        return np.format_float_positional((last - first) / 4, 3, fractional=False, trim="-")
+    fitting = (name for name, seconds in _HORIZONS.items() if 2e9 * seconds <= last - first)
+    return next(fitting, "1s")
 
 
 def _tables(scorers: dict[str, Any]) -> list[Table]:

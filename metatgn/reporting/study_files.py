@@ -12,7 +12,7 @@ from metatgn.reporting.study_plots import plot
 from metatgn.reporting.study_tables import LEGEND, grids, tables, warnings
 from metatgn.storage import replacing
 from metatgn.studies.study import FORMAT_VERSION, RECORD, Difference, Study
-from metatgn.studies.targets import TARGETS
+from metatgn.studies.targets import COMPARE, TARGETS
 
 _CELL = ("target", "dataset", "method", "metric")
 
@@ -30,7 +30,7 @@ def study_document(study: Study) -> Document:
         "Unless a row says otherwise", [], [[k, _listed(v)] for k, v in study.setup.items()]
     )
     return Document(
-        "Memory Tower Augmentation: a study",
+        "A study" if grids(study).keys() == {COMPARE} else "Memory Tower Augmentation: a study",
         [LEGEND.format(seeds=study.seeds), *study.notes],
         [*sections, Section("Setup", tables=[setup])],
         warnings(study),

@@ -2,7 +2,7 @@
 
 from metatgn.runs.answer import Answer
 from metatgn.runs.labelling import classify
-from metatgn.runs.queries import embed, recommend, score, update
+from metatgn.runs.queries import embed, recommend, score, similar, update
 from metatgn.runs.run import Run, RunLike, evaluate
 from metatgn.runs.stream import Stream
 from metatgn.runs.training import train
@@ -17,6 +17,7 @@ __all__ = [
     "evaluate",
     "recommend",
     "score",
+    "similar",
     "train",
     "update",
 ]

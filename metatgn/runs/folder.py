@@ -27,9 +27,11 @@ from metatgn.data.arrays import read_array, write_array
 from metatgn.data.event_log import EventLog, Rounded
 from metatgn.data.events import Events
 from metatgn.data.label_book import LabelBook, Labels
+from metatgn.data.node_features import NewAttributes
 from metatgn.errors import StorageError
 from metatgn.scoring.timeline import Snapshot
 from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_beside
+from metatgn.task.kinds import Kinds
 from metatgn.task.split import Split
 from metatgn.task.task import Task, map_rows
 
@@ -39,6 +41,7 @@ _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _MEMORY = "memory.safetensors"
 _NETWORK, _TREES, _VALIDATION_SCORES = "head.safetensors", "head.txt", "head-validation.npy"
 _ADDED, _FILLED_LABELS, _INHERITED = "added-", "filled-labels.npy", "inherited.npy"
+_DESCRIBED, _ATTRIBUTES = "described-nodes.npy", "described-attributes.npy"
 _REPORTED, _GIVEN = "reported-labels-", "head-labels-"
 _LOG, _REPLACEMENT = "log.jsonl", "replacement.json"
 _FORMAT_1_LAYERS = {
@@ -109,7 +112,11 @@ class StoredRun:
         train_end, val_end, end = meta["cuts"]
         split = Split(train_end, val_end, end, read_array(self.contents, "hidden.npy"))
         node_encoder = FeatureEncoder.from_json(meta["node_encoder"])
-        return Task(dataset, split, Clock(**meta["clock"]), edge_encoder, node_encoder, encoded)
+        saved = meta.get("kinds", {"names": [], "targets": 0})
+        kinds = Kinds(tuple(saved["names"]), saved["targets"])
+        return Task(
+            dataset, split, Clock(**meta["clock"]), edge_encoder, node_encoder, encoded, kinds
+        )
 
     def events(self, task: Task) -> EventLog:
         """The task's events with any labels that came later, and then the added events."""
@@ -128,6 +135,12 @@ class StoredRun:
 
     def labels(self, log: EventLog) -> LabelBook:
         return LabelBook(log, *(Labels.read(self.contents, kind) for kind in (_REPORTED, _GIVEN)))
+
+    def attributes(self) -> NewAttributes:
+        """Those that came by update."""
+        if _DESCRIBED not in self.contents:
+            return NewAttributes()
+        return NewAttributes(*(read_array(self.contents, n) for n in (_DESCRIBED, _ATTRIBUTES)))
 
     def inherited(self) -> np.ndarray:
         """Where in the task's dataset the events lie that came to an earlier run by update."""
@@ -165,6 +178,7 @@ class StoredRun:
         self.contents.meta["task"] = {
             "cuts": [task.split.train_end, task.split.val_end, task.split.end],
             "clock": asdict(task.clock),
+            "kinds": asdict(task.kinds),
             "edge_encoder": task.edge_encoder.to_json(),
             "node_encoder": task.node_encoder.to_json(),
         }
@@ -172,7 +186,11 @@ class StoredRun:
     def put_events(self, log: EventLog, task: Task) -> None:
         """What the log holds beyond the task's own dataset."""
         self.contents.meta["rounded_events"] = log.rounded.events
-        if len(log.later):
+        if (
+            len(log.later)
+            or log.nodes is not task.dataset.nodes
+            or log.schema != task.dataset.schema
+        ):
             log.later.write(self.contents, _ADDED)
         labels = log.first.labels_or_blanks()
         if not np.array_equal(labels, task.dataset.labels_or_blanks(), equal_nan=True):
@@ -181,6 +199,11 @@ class StoredRun:
     def put_labels(self, book: LabelBook) -> None:
         book.reported.write(self.contents, _REPORTED)
         book.given.write(self.contents, _GIVEN)
+
+    def put_attributes(self, new: NewAttributes) -> None:
+        if len(new.nodes):
+            write_array(self.contents, _DESCRIBED, new.nodes)
+            write_array(self.contents, _ATTRIBUTES, new.values)
 
     def put_inherited(self, positions: np.ndarray) -> None:
         if len(positions):

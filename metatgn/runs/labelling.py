@@ -11,8 +11,9 @@ import pyarrow as pa
 from metatgn.classification import Classification, Figures, fit_head
 from metatgn.config import Device
 from metatgn.data import Source, check_output, write_table
+from metatgn.data.durations import parse_duration
 from metatgn.data.label_book import LabelBook, Labels
-from metatgn.data.labels import parse_delay, read_labels
+from metatgn.data.labels import read_labels
 from metatgn.errors import InputError
 from metatgn.progress import Progress, silent
 from metatgn.runs.folder import StoredRun
@@ -41,12 +42,12 @@ class Labelled(Figures):
 class Settings:
     """The flags that a head was fitted with."""
 
-    labels: str | None
-    known_at: str | None
-    unlisted_negative: bool
-    label_delay: str | None
-    source_only: bool
-    alerts: float | None
+    labels: str | None = None
+    known_at: str | None = None
+    unlisted_negative: bool = False
+    label_delay: str | None = None
+    source_only: bool = False
+    alerts: float | None = None
 
 
 def classify(
@@ -91,7 +92,10 @@ def classify(
         return Labelled(**figures, stored=True, rows=rows)
 
     book, unmatched = stream.labels, 0
-    if labels is not None:
+    stored_settings = stream.head and stream.head_report and stream.head_report["settings"]
+    if alerts and stored_settings and settings == Settings(alerts=alerts):
+        settings = Settings(**stored_settings | {"alerts": alerts})
+    elif labels is not None:
         table = read_labels(labels, stream.events, known_at, **reading)
         book, unmatched = book.with_table(table.labels), table.unmatched
         settings = replace(settings, unlisted_negative=unlisted_negative or table.only_positives)
@@ -119,7 +123,7 @@ def classify(
     else:
         for path, output in outputs.items():
             write_table(path, output, force=force)
-    lacks_labels = not source_only and "labels" not in figures["inputs"]
+    lacks_labels = not settings.source_only and "labels" not in figures["inputs"]
     return Labelled(**figures, stored=keeps, rows=rows, notes=[_NO_EARLIER_LABELS] * lacks_labels)
 
 
@@ -166,7 +170,9 @@ def _fitted(
         stream.run.task,
         stream.timeline,
         book,
-        delay=None if delay is None else parse_delay(delay, stream.events.schema, time),
+        delay=None
+        if delay is None
+        else parse_duration(delay, "--label-delay", stream.events.schema, time),
         unlisted_negative=settings.unlisted_negative,
         source_only=settings.source_only,
         alerts=settings.alerts,

@@ -9,6 +9,7 @@ from typing import Any
 from metatgn.config import Device
 from metatgn.data import Source, check_output
 from metatgn.data.event_log import Intake, Overlap
+from metatgn.data.nodes import Side
 from metatgn.errors import InputError
 from metatgn.runs.answer import Answer
 from metatgn.runs.run import RunLike, run_folder
@@ -27,6 +28,13 @@ def recommend(
     return Stream.open(run, device).recommend(sources, **options)
 
 
+def similar(
+    run: RunLike, to: Ids | None = None, *, device: Device = "auto", **options: Any
+) -> Answer:
+    """See `Stream.similar`."""
+    return Stream.open(run, device).similar(to, **options)
+
+
 def embed(run: RunLike, *, device: Device = "auto", **options: Any) -> Answer:
     """See `Stream.embed`."""
     return Stream.open(run, device).embed(**options)
@@ -39,6 +47,10 @@ def update(
     labels: Source | None = None,
     known_at: str | None = None,
     unlisted_negative: bool = False,
+    node_features: Source | None = None,
+    src_features: Source | None = None,
+    dst_features: Source | None = None,
+    skip_incomplete: bool = False,
     scores: str | os.PathLike[str] | None = None,
     explain: bool = False,
     force: bool = False,
@@ -47,16 +59,22 @@ def update(
     device: Device = "auto",
     **reading: Any,
 ) -> Intake:
-    """Take new events, labels or both into a stored run, all or none. Safe to retry.
+    """Take new events, labels and attributes into a stored run, all or none. Safe to retry.
 
     `scores` names a file for each event's score from the events before it, and `force` lets it
-    replace one. The other options are those of `Stream.observe`, `observe_labels` and `label`.
+    replace one. The other options are those of `Stream`'s methods.
     """
-    if events is None and labels is None:
-        raise InputError("There is nothing to take in. Give a table of events, or --labels.")
+    attributes: dict[Side | None, Source | None]
+    attributes = {None: node_features, "src": src_features, "dst": dst_features}
+    if all(table is None for table in (events, labels, *attributes.values())):
+        raise InputError(
+            "There is nothing to take in. Give a table of events, --labels, or attributes."
+        )
+    reading_events = reading | {"skip_incomplete": skip_incomplete}
     needs = {
         "--scores": (scores, events, "a table of events"),
         "--overlap": (overlap, events, "a table of events"),
+        "--skip-incomplete": (skip_incomplete, events, "a table of events"),
         "--explain": (explain, scores, "--scores"),
         "--known-at": (known_at, labels, "--labels"),
         "--unlisted-negative": (unlisted_negative, labels, "--labels"),
@@ -68,8 +86,16 @@ def update(
         stream, intake = Stream.open(run, device), Intake()
         if events is not None:
             intake = stream.observe(
-                events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading
+                events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading_events
             )
+        for side, table in attributes.items():
+            if table is not None:
+                taken = stream.observe_attributes(table, side, **reading)
+                intake = replace(
+                    intake,
+                    new_nodes=intake.new_nodes + taken.new_nodes,
+                    attributes=intake.attributes + taken.attributes,
+                )
         if labels is not None:
             taken = stream.observe_labels(
                 labels, known_at=known_at, unlisted_negative=unlisted_negative, **reading
@@ -89,10 +115,10 @@ def update(
             query = (
                 partial(stream.label, explain=explain) if stream.head or explain else stream.score
             )
-            query(events, allow_jump=True, **reading).write(scores, force=force)
+            query(events, allow_jump=True, **reading_events).write(scores, force=force)
             if stream.outdated_head:
                 intake = replace(intake, notes=(*intake.notes, stream.outdated_head))
-        if intake.events or intake.labels:
+        if intake.events or intake.labels or intake.attributes or intake.new_nodes:
             with stream.commit() as stored:
                 if scores is not None:
                     stored.remove_on_failure(scores)

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
 from metatgn.data import Source
-from metatgn.errors import StorageError
-from metatgn.evaluation import Evaluation, Evaluator
+from metatgn.data.durations import parse_duration
+from metatgn.errors import InputError, StorageError
+from metatgn.evaluation import Evaluator
 from metatgn.evaluation.metrics import Metrics
 from metatgn.machine.devices import choose_device
 from metatgn.models import Model, build_model
@@ -124,16 +125,36 @@ def evaluate(
     candidates: int | Literal["all"] | None = None,
     exclude_seen: bool = False,
     negatives_file: Source | None = None,
+    horizon: str | float | None = None,
+    top: int | None = None,
     batch_size: int | None = None,
     device: Device = "auto",
     progress: Progress = silent,
-) -> Evaluation:
+) -> Any:
     """Score a run's validation or test events under its protocol, beside baselines.
 
     `candidates` adds MRR, Hits@10 and NDCG@10, ranking each event among that many false
     destinations. With `exclude_seen`, only new pairs are ranked, and only against new pairs.
     `negatives_file` gives both kinds of negative, as a path or a table.
+
+    With a `horizon` such as "7d", the result is not an `Evaluation` but a `BackTest`, of lists of
+    the `top` 10 or so many.
     """
     run = Run.open(run, device)
+    if horizon is not None:
+        from metatgn.evaluation.backtest import back_test
+
+        if negatives != "random" or candidates or negatives_file is not None or batch_size:
+            raise InputError(
+                "--horizon ranks all destinations, so it takes no negatives, --candidates or "
+                "--batch-size."
+            )
+        data, top = run.task.dataset, 10 if top is None else top
+        span = parse_duration(horizon, "--horizon", data.schema, data.time)
+        return back_test(
+            run.model, run.task, str(horizon), span, top, split, exclude_seen, progress
+        )
+    if top is not None:
+        raise InputError("--top applies to a back-test. Pass --horizon too.")
     evaluator = Evaluator(run.model, run.task, split, negatives, batch_size, negatives_file)
     return evaluator.evaluate(candidates, exclude_seen, progress)

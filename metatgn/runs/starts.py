@@ -19,7 +19,7 @@ from metatgn.runs.run import Run
 from metatgn.task import Task
 from metatgn.training import Fit
 
-_SHAPE = ("model", "cell", "dim", "heads", "history", "as_published")
+_SHAPE = ("model", "cell", "dim", "heads", "history", "as_published", "target")
 _INHERITED = (
     "neighbors",
     "dropout",
@@ -50,6 +50,8 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
     if not earlier.model.backbone.inductive:
         raise InputError(f"--init does not apply to {config.model}, whose vectors fit one dataset.")
     old, task, schema = earlier.task, Task.make(dataset, config), dataset.schema
+    if (schema.kind, schema.undirected) != (old.dataset.schema.kind, old.dataset.schema.undirected):
+        raise InputError("--init needs a dataset with the same --kind and --undirected as its own.")
     if same_stream:
         clock = replace(old.clock, integer=task.clock.integer)
     else:
@@ -57,6 +59,7 @@ def from_weights(dataset: Dataset, options: dict[str, Any], earlier: Run, same_s
     task = replace(
         task,
         clock=clock,
+        kinds=old.kinds,
         edge_encoder=old.edge_encoder.for_columns(schema.features),
         node_encoder=old.node_encoder.for_columns(schema.node_features),
     )

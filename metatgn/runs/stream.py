@@ -3,26 +3,31 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import wraps
-from typing import Any, Concatenate
+from typing import Any, Concatenate, Unpack
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from metatgn.classification import Head, Labeller
 from metatgn.config import Device
-from metatgn.data import Rows, Source, read_rows
+from metatgn.data import Rows, Source, TableOptions, read_rows
 from metatgn.data.event_log import Intake, Overlap
 from metatgn.data.events import Events
+from metatgn.data.exclusions import read_exclusions
 from metatgn.data.label_book import LabelBook, check_values
 from metatgn.data.labels import read_labels
+from metatgn.data.node_features import Attributes, NewAttributes
 from metatgn.data.nodes import Nodes, Side
 from metatgn.errors import InputError, StorageError
 from metatgn.runs.answer import Answer
 from metatgn.runs.folder import StoredRun
 from metatgn.runs.run import Run, RunLike, outdated_head, run_folder
 from metatgn.scoring.ranking import Ranking
+from metatgn.scoring.similarity import most_similar
 from metatgn.scoring.timeline import Timeline
 from metatgn.task.negatives import pair_keys
 
@@ -62,6 +67,7 @@ class Stream:
         self.labels = stored.labels(self.events)
         self._labeller: Labeller | None = None
         self._remember(self.events.later)
+        self._use_attributes(stored.attributes())
         self.timeline.snapshot = stored.snapshot()
         self.head, self.head_report = stored.head(), stored.head_report
         self.outdated_head = outdated_head(stored)
@@ -108,13 +114,16 @@ class Stream:
         at: Time | None = None,
         candidates: Ids | None = None,
         exclude_seen: bool = False,
+        exclude: Ids | Source | None = None,
         allow_jump: bool = False,
     ) -> Answer:
         """`src`, `rank`, `dst` and `score` of each source's best candidates.
 
         By default the time is just after the last event, and the sources and candidates are the
-        nodes seen at that end of an event before then. Unknown candidates are left out, and so is
-        the source itself, unless the run has met self-loops.
+        nodes seen at that end of an event before then; so are those with attributes and no event
+        yet. Unknown candidates are left out, and so is the source itself, unless the run has met
+        self-loops. `exclude` is a list of destinations to leave out, or a table of them or of
+        pairs.
         """
         if top < 1:
             raise InputError(f"--top must be at least 1, not {top}.")
@@ -122,9 +131,14 @@ class Stream:
         src, with_sources = self._nodes(sources, "src", time, self.events.nodes)
         dst, nodes = self._nodes(candidates, "dst", time, with_sources)
         left_out, dst = self._ids(nodes, dst[dst >= known]), dst[dst < known]
+        excluded = [self._excluded(src, dst, time, exclude_seen)]
+        if exclude is not None:
+            for_all, pairs = read_exclusions(exclude, self.events.schema, nodes)
+            dst = dst[~np.isin(dst, for_all)]
+            excluded.append(pair_keys(*pairs))
         src_ids, dst_ids = nodes.ids(src), nodes.ids(dst)
         ranking = Ranking(self.timeline, src, dst, time)
-        blocks = ranking.best(top, self._excluded(src, dst, time, exclude_seen))
+        blocks = ranking.best(top, np.sort(np.concatenate(excluded)))
         events_at_start = len(self.events)
 
         def pieces() -> Iterator[pa.Table]:
@@ -149,6 +163,38 @@ class Stream:
             return Answer(pieces, self._unknown(nodes), left_out)
         tables = [*pieces()]
         return Answer(lambda: tables, self._unknown(nodes), left_out)
+
+    @_in_turn
+    def similar(
+        self,
+        to: Ids | None = None,
+        *,
+        top: int = 10,
+        candidates: Ids | None = None,
+        at: Time | None = None,
+        allow_jump: bool = False,
+    ) -> Answer:
+        """`id`, `rank`, `similar` and `score` of the destinations most like each given one.
+
+        The score is the cosine of their embeddings. The defaults are those of `recommend`.
+        """
+        if top < 1:
+            raise InputError(f"--top must be at least 1, not {top}.")
+        time, known = self._time(at, allow_jump), len(self.events.nodes)
+        asked, nodes = self._nodes(to, "dst", time, self.events.nodes)
+        if unknown := self._unknown(nodes):
+            raise InputError(f"The run knows no destination {unknown[0]!r}, so nothing is like it.")
+        others, nodes = self._nodes(candidates, "dst", time, nodes)
+        left_out, others = self._unknown(nodes), others[others < known]
+        best = most_similar(self.timeline, asked, others, time, top)
+        columns = {
+            "id": nodes.ids(asked[best.source]),
+            "rank": best.rank,
+            "similar": nodes.ids(others[best.candidate]),
+            "score": best.score,
+        }
+        table = pa.table(columns)
+        return Answer(lambda: [table], left_out, left_out)
 
     @_in_turn
     def embed(self, *, at: Time | None = None, allow_jump: bool = False) -> Answer:
@@ -191,7 +237,28 @@ class Stream:
             self._labeller = None
         elif self._labeller and self._labeller.inputs:
             self._labeller.inputs.add_events(new, first)
-        return intake
+        return replace(intake, skipped_incomplete=rows.incomplete)
+
+    @_in_turn
+    def observe_attributes(
+        self, table: Source, side: Side | None = None, **reading: Unpack[TableOptions]
+    ) -> Intake:
+        """Take in new and changed attributes: a table as `prepare` took for `src_features` or
+        `dst_features`, or with no `side` for `node_features`. They hold at every time."""
+        log, flag = self.events, f"--{side or 'node'}-features"
+        if not any(column.side == side for column in log.schema.node_features):
+            raise InputError(
+                f"The run's dataset was prepared without {flag}, so its model cannot read them."
+            )
+        before = self._attributes()
+        after = before.with_table(table, side, reading)
+        old = replace(before, nodes=after.nodes).of_all_nodes()
+        differs = (after.values != old) & ~(np.isnan(after.values) & np.isnan(old))
+        changed, new_nodes = np.flatnonzero(differs.any(1)), len(after.nodes) - len(log.nodes)
+        described = np.union1d(self._new_attributes.nodes, changed)
+        log.extend(after.nodes, after.schema)
+        self._use_attributes(NewAttributes(described, after.values[described]))
+        return Intake(new_nodes=new_nodes, attributes=len(changed))
 
     @_in_turn
     def observe_labels(
@@ -208,7 +275,7 @@ class Stream:
         every event that still has no label gets a 0.
         """
         table = read_labels(labels, self.events, known_at, **reading)
-        new, corrections = self.labels.report(table.labels, unlisted_negative)
+        new, corrections = self.labels.report(table.labels, table.only_positives, unlisted_negative)
         if self._labeller and self._labeller.inputs:
             self._labeller.inputs.add_labels(new)
         return Intake(labels=len(new), corrections=corrections, unmatched=table.unmatched)
@@ -238,12 +305,24 @@ class Stream:
         """Add the events, the labels and the memory to a commit."""
         stored.put_events(self.events, self.run.task)
         stored.put_labels(self.labels)
+        stored.put_attributes(self._new_attributes)
         stored.put_snapshot(self.timeline.take_snapshot())
+
+    def _attributes(self) -> Attributes:
+        log, prepared = self.events, self.run.task.dataset.node_features
+        return self._new_attributes.applied(Attributes(log.nodes, log.schema, prepared))
+
+    def _use_attributes(self, new: NewAttributes) -> None:
+        self._new_attributes, model = new, self.run.model
+        self.timeline.grow(len(self.events.nodes))
+        if len(new.nodes):
+            encoded = self.run.task.encode_nodes(self._attributes().values)
+            model.node_features = torch.from_numpy(encoded).to(model.node_features.device)
 
     def _remember(self, new: Events) -> None:
         if len(new):
             features = self.run.task.edge_encoder.encode(new.features)
-            self.timeline.append(new.src, new.dst, new.time, features, len(new.nodes))
+            self.timeline.append(new, features)
 
     def _read(
         self, source: Source, features: bool, allow_jump: bool, reading: dict[str, Any]
@@ -275,17 +354,28 @@ class Stream:
     def _excluded(
         self, sources: np.ndarray, candidates: np.ndarray, time: float, seen: bool
     ) -> np.ndarray:
-        """The sorted keys of the pairs that are not to be recommended."""
+        """The keys of the pairs that are not to be recommended."""
         timeline, keys = self.timeline, [np.empty(0, np.int64)]
         if not (self.events.nodes.bipartite or timeline.has_self_loops):
             both = sources[np.isin(sources, candidates)]
             keys.append(pair_keys(both, both))
         if seen:
-            events = np.flatnonzero(
-                np.isin(timeline["src"][: timeline.count_before(time)], sources)
-            )
-            keys.append(pair_keys(timeline["src"][events], timeline["dst"][events]))
-        return np.sort(np.concatenate(keys))
+            src, dst, _ = timeline.pairs_before(time)
+            asked = np.isin(src, sources)
+            keys.append(pair_keys(src[asked], dst[asked]))
+        return np.concatenate(keys)
+
+    def _only_described(self) -> np.ndarray:
+        """The destinations that have attributes, and no event at any time."""
+        nodes, timeline = self.events.nodes, self.timeline
+        if not self.events.schema.node_features:
+            return np.empty(0, np.int32)
+        is_new = nodes.is_destination.copy()
+        if not nodes.bipartite:
+            columns = [column.side != "src" for column in self.events.schema.node_features]
+            is_new = ~np.isnan(self._attributes().values[:, columns]).all(1)
+        is_new[timeline["src"]] = is_new[timeline["dst"]] = False
+        return np.flatnonzero(is_new).astype(np.int32)
 
     def _unknown(self, nodes: Nodes) -> list[str]:
         return self._ids(nodes, np.arange(len(self.events.nodes), len(nodes)))
@@ -310,6 +400,8 @@ class Stream:
             numbers = self.timeline.seen(side, time)
             if not len(numbers):
                 raise InputError("No event comes before that time. Pass a later --at.")
+            if side == "dst":
+                numbers = np.concatenate([numbers, self._only_described()])
         else:
             numbers, nodes = nodes.number([ids] if np.isscalar(ids) else ids, side)
             if not len(numbers):

@@ -9,8 +9,9 @@ import numpy as np
 
 from metatgn.data import Dataset
 from metatgn.data.event_log import EventLog
-from metatgn.data.events import Events
+from metatgn.data.events import Events, features_in_terms_of
 from metatgn.data.label_book import LabelBook, Labels
+from metatgn.data.node_features import Attributes, NewAttributes
 from metatgn.data.repeats import NEW, pair_events
 from metatgn.errors import StorageError
 from metatgn.runs.folder import StoredRun
@@ -27,6 +28,7 @@ class Predecessor:
     updated: np.ndarray
     """Those, and the positions of the events whose labels did."""
     head_report: dict[str, Any] | None
+    attributes: NewAttributes
 
     @classmethod
     def read(cls, stored: StoredRun) -> "Predecessor":
@@ -36,7 +38,7 @@ class Predecessor:
         labels, filled = stored.labels(log), np.flatnonzero(blank[0] & ~blank[1])
         added = np.concatenate([stored.inherited(), np.arange(len(log.first), len(log))])
         updated = np.unique(np.concatenate([added, filled, labels.reported.event]))
-        return cls(stored.path, labels, added, updated, stored.head_report)
+        return cls(stored.path, labels, added, updated, stored.head_report, stored.attributes())
 
     @property
     def events(self) -> EventLog:
@@ -67,20 +69,23 @@ class Inheritance:
     def __post_init__(self) -> None:
         self.events = EventLog(self.dataset)
         self.labels = LabelBook(self.events)
+        self.attributes = NewAttributes()
         self.inherited = np.empty(0, int)
         """The positions of the events that `join_dataset` has made part of the dataset."""
 
     def take_from(self, old: Predecessor, *, replacing: bool) -> None:
         """With `replacing`, the old run is about to be deleted, so nothing may stay behind."""
         self.head_report = old.head_report or self.head_report
-        if (len(old.updated) or len(old.labels.given)) and old.continues_in(self.dataset):
+        updates = len(old.updated) + len(old.attributes.nodes)
+        if (updates or len(old.labels.given)) and old.continues_in(self.dataset):
             self._carry_over(old)
+            self._carry_attributes(old)
             return
-        if not len(old.updated):
+        if not updates:
             return
         cause = (
-            f"The run {old.path} holds {len(old.updated):,} event(s) or label(s) that came by "
-            f"update, and the dataset {self.dataset.name} is other data"
+            f"The run {old.path} holds {updates:,} event(s), label(s) or attribute(s) that "
+            f"came by update, and the dataset {self.dataset.name} is other data"
         )
         if replacing:
             raise StorageError(
@@ -91,11 +96,12 @@ class Inheritance:
     def join_dataset(self) -> None:
         """Make the events that were taken over part of the dataset, so that they are trained on."""
         log, data = self.events, self.dataset
-        if not len(log.later):
+        if not (len(log.later) or len(self.attributes.nodes)):
             return
         order = np.argsort(log.times(), stable=True)
         positions, labels = np.argsort(order), log.everything().labels
-        self.dataset = Dataset.of(Events.join([data, log.later]), data.name, data.node_features)
+        described = self.attributes.applied(Attributes(log.nodes, log.schema, data.node_features))
+        self.dataset = Dataset.of(Events.join([data, log.later]), data.name, described.values)
         # The labels that were filled in stay apart from the dataset's, for the next run to find.
         self.events = EventLog(
             replace(self.dataset, labels=None if labels is None else labels[order])
@@ -122,6 +128,8 @@ class Inheritance:
     def _carry_over(self, old: Predecessor) -> None:
         # All the events of those times are paired, so that exact repeats are counted rightly.
         wanted = np.union1d(old.updated, old.labels.given.event)
+        if not len(wanted):
+            return
         near = old.events.at_times(old.events.times()[wanted])
         events = old.events.take(near).in_terms_of(self.events.nodes, self.events.schema)
         found = _find(events, self.events)
@@ -140,6 +148,22 @@ class Inheritance:
         self.labels.given = old.labels.given.moved(positions)
         if labels := intake.labels + len(reported):
             self.notes.append(f"Kept {labels:,} label(s) that came by update.")
+
+    def _carry_attributes(self, old: Predecessor) -> None:
+        """They hold over the dataset's, in the columns that both have."""
+        log, theirs = self.events, old.attributes
+        if not (len(theirs.nodes) and log.schema.node_features):
+            return
+        numbers, nodes = log.nodes.number_like(old.events.nodes, theirs.nodes)
+        own_columns = old.events.schema.node_features
+        values, columns = features_in_terms_of(theirs.values, own_columns, log.schema.node_features)
+        log.extend(nodes, replace(log.schema, node_features=columns))
+        every = self.attributes.applied(Attributes(nodes, log.schema, self.dataset.node_features))
+        shared = np.isin([c.title for c in columns], [c.title for c in own_columns])
+        every.values[np.ix_(numbers, shared)] = values[:, shared]
+        described = np.union1d(self.attributes.nodes, numbers)
+        self.attributes = NewAttributes(described, every.values[described])
+        self.notes.append(f"Kept the attributes of {len(numbers):,} node(s) that came by update.")
 
 
 def _find(events: Events, log: EventLog) -> np.ndarray:

@@ -182,6 +182,7 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
                 stored.put_task(fit.task, inheritance.all_notes())
                 stored.put_events(inheritance.events, fit.task)
                 stored.put_labels(inheritance.labels)
+                stored.put_attributes(inheritance.attributes)
                 stored.put_inherited(inheritance.inherited)
                 if inheritance.head_report:
                     stored.put_head(None, inheritance.head_report)

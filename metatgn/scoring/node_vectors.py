@@ -13,7 +13,8 @@ _NEIGHBORS_WEIGHT, _SOURCE_WEIGHT = 0.6, 0.2
 
 class NodeVectors:
     """The sum of three directions: what the network has learnt of the node as a candidate, the mean
-    id vector of its latest neighbours, and its embedding as a source. A new node has the last two.
+    id vector of its latest neighbours, and its embedding as a source. A new node has the last two,
+    and the first from its attributes.
     """
 
     def __init__(self, model: Model, embedding: IdAttention) -> None:
@@ -31,8 +32,9 @@ class NodeVectors:
         nodes = plan.query_nodes[:, 0]
         learnt = normalize(self._model.candidate_vectors(nodes) @ self._evening)
         neighbors = self._embedding.pools(ids(plan.row_nodes), plan.neighbors)[:, 0]
+        is_known = ids.are_trained(nodes) | self._model.has_features(nodes)
         vectors = (
-            learnt * ids.are_trained(nodes)[:, None]
+            learnt * is_known[:, None]
             + _NEIGHBORS_WEIGHT * normalize(neighbors)
             + _SOURCE_WEIGHT * normalize(self._model.embed(step)[:, 0])
         )

@@ -14,6 +14,7 @@ from metatgn.task.negatives import pair_keys
 
 _PAIRS_IN_CACHE = 2048
 _PAIRS_IN_BLOCK = 2**20
+_SHORTLIST = 100
 
 
 @dataclass(frozen=True)
@@ -48,22 +49,35 @@ class Ranking:
 
     def _best(self, first: int, end: int, top: int, excluded: np.ndarray) -> Ranked:
         sources, candidates = self._nodes
-        logits = self._logits(first, end).cpu()
+        logits = self.logits(first, end)
         if len(excluded):
             keys = pair_keys(sources[first:end, None], candidates)
             found = excluded.take(np.searchsorted(excluded, keys), mode="clip") == keys
             logits[torch.from_numpy(found)] = -torch.inf
-        logits, chosen = logits.topk(min(top, len(candidates)))
+        logits, chosen = self.finished(logits, sources[first:end], top).topk(
+            min(top, len(candidates))
+        )
         source, rank = np.nonzero(logits.numpy() != -np.inf)
         scores = probabilities(logits)[source, rank]
         return Ranked(first + source, rank + 1, chosen.numpy()[source, rank], scores)
 
+    def finished(self, one_way: Tensor, sources: np.ndarray, top: int) -> Tensor:
+        """The logits to choose the `top` by. Of undirected links, only a shortlist has any."""
+        if not self._timeline.undirected:
+            return one_way
+        best, places = one_way.topk(min(_SHORTLIST + 2 * top, one_way.shape[1]))
+        shortlist, time = self._nodes[1][places.numpy()], np.full(len(sources), self._time)
+        both_ways = self._timeline.logits(sources, shortlist, time)["model"].cpu()
+        kept = both_ways.masked_fill(best == -torch.inf, -torch.inf)
+        return torch.full_like(one_way, -torch.inf).scatter_(1, places, kept)
+
     @torch.no_grad()
-    def _logits(self, first: int, end: int) -> Tensor:
+    def logits(self, first: int, end: int) -> Tensor:
+        """On the host, from those of the sources to every candidate."""
         timeline, sources, candidates = self._timeline, self._nodes[0][first:end], self._nodes[1]
         time = np.full(len(sources), self._time)
         if timeline.model.config.blended:
-            return timeline.logits(sources, candidates[None], time)["model"]
+            return timeline.logits(sources, candidates[None], time, one_way=True)["model"].cpu()
         of_sources, of_candidates = self._halves
         logits = of_sources.new_empty(len(sources), len(candidates))
         for rows, columns in tiles(logits.shape, _PAIRS_IN_CACHE):
@@ -72,7 +86,7 @@ class Ranking:
             history = timeline.history_features(nodes, time[rows])
             halves = of_sources[first:end][rows, None], of_candidates[columns]
             logits[rows, columns] = timeline.model.decoder.join(*halves, history)
-        return logits
+        return logits.cpu()
 
     @cached_property
     def _halves(self) -> tuple[Tensor, Tensor]:

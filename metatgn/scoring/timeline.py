@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metatgn.data.events import Events
 from metatgn.errors import TrainingError
 from metatgn.feed import Feed, as_slice
 from metatgn.memory import EventFeatures, Replay, Step
@@ -23,6 +24,7 @@ from metatgn.task.negatives import NONE
 
 QUERIES_PER_STEP = 1536
 """Nodes embedded in one step. More would only spill out of the cache."""
+_PAIRS_BOTH_WAYS = 2**14
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -73,6 +75,7 @@ class Timeline:
         data, self._batch_size = task.dataset, batch_size
         self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
         self.features = EventFeatures(task.features)
+        self.kinds, self.undirected = task.kinds, data.schema.undirected
         self.snapshot: Snapshot | None = None
         self.size = len(data) if end is None else end
         self._training_time = data.time[: task.split.train_end]
@@ -86,6 +89,7 @@ class Timeline:
             "time": data.time[: self.size],
             "event": np.arange(self.size, dtype=np.int32),
             "remembered": remembered,
+            "kind": task.event_kinds[: self.size],
         }
         if only is not None:
             self._columns = {name: self[name][as_slice(only)] for name in self._columns}
@@ -116,16 +120,29 @@ class Timeline:
         return int(np.searchsorted(self["time"], time))
 
     def seen(self, side: Literal["src", "dst"], time: float) -> np.ndarray:
-        """The nodes that were at this end of an event before `time`."""
+        """The sources of any events before `time`, or the destinations of targets."""
         if side not in self._first:
             self._first[side] = np.empty(0, np.int64)
             self._note_first(side, 0)
         return np.flatnonzero(self._first[side] < self.count_before(time)).astype(np.int32)
 
-    def append(
-        self, src: np.ndarray, dst: np.ndarray, time: np.ndarray, features: np.ndarray, nodes: int
-    ) -> None:
-        """Take events in any order. Each follows the known events of its time."""
+    def pairs_before(self, time: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ends and times of the targets before `time`, both ways round if undirected."""
+        rows = np.flatnonzero(self.kinds.is_target(self["kind"][: self.count_before(time)]))
+        src, dst, times = (self[name][rows] for name in ("src", "dst", "time"))
+        if self.undirected:
+            return np.concatenate([src, dst]), np.concatenate([dst, src]), np.tile(times, 2)
+        return src, dst, times
+
+    def grow(self, nodes: int) -> None:
+        self.nodes = nodes
+        if self._replay:
+            self._replay.grow(nodes)
+
+    def append(self, events: Events, features: np.ndarray) -> None:
+        """Take events in any order, with their encoded features. Each follows the known events of
+        its time."""
+        src, dst, time = events.src, events.dst, events.time
         if time.dtype.kind == "f" and self.clock.integer:
             self.clock = replace(self.clock, integer=False)
             self._columns["time"] = self._columns["time"].astype(np.float64)
@@ -139,8 +156,9 @@ class Timeline:
             time=time[order],
             event=first + order,
             remembered=np.ones(len(order), bool),
+            kind=self.kinds.of(events)[order],
         )
-        self.nodes = nodes
+        self.grow(len(events.nodes))
         self.has_self_loops |= bool((src == dst).any())
         if late:
             self._sort(self.clock.ticks(time).min())
@@ -148,28 +166,47 @@ class Timeline:
         for side in self._first:
             self._note_first(side, first)
         if self._replay:
-            self._replay.grow(nodes)
             self._events_fed += len(order)
             self._replay.feed(self._feed(slice(first, None)))
 
     def scores(
-        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray, one_way: bool = False
     ) -> dict[str, np.ndarray]:
         """`logits` as probabilities."""
-        return {name: probabilities(z) for name, z in self.logits(src, candidates, time).items()}
+        logits = self.logits(src, candidates, time, one_way)
+        return {name: probabilities(found) for name, found in logits.items()}
 
     def logits(
-        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray, one_way: bool = False
     ) -> dict[str, Tensor]:
         """[n, k] for links from `src` [n] to `candidates` [n or 1, k] at sorted times.
 
         They are the "model"'s, and for a blend with a network also those of its "counts" alone.
+        An undirected link gets the mean of both directions, unless `one_way` will do, which is far
+        quicker for many candidates.
         """
+        if self.undirected and not one_way:
+            return self._both_ways(src, candidates, time)
         if not self.model.config.blended:
             return {"model": self._replayed_logits(src, candidates, time)}
-        events = CountedEvents(self["src"], self["dst"], self["time"])
+        events = CountedEvents(self["src"], self["dst"], self["time"], self["kind"])
         self._blender = self._blender or Blender(self.model, self.clock)
         return self._blender.logits(events, src, self.query_embeddings(src, time), candidates, time)
+
+    def _both_ways(
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+    ) -> dict[str, Tensor]:
+        first, second, times = np.broadcast_arrays(src[:, None], candidates, time[:, None])
+        pairs = np.column_stack([first.ravel(), np.where(second == NONE, first, second).ravel()])
+        found, flat_times = [], times.ravel()
+        for start in range(0, len(pairs), _PAIRS_BOTH_WAYS):
+            rows = slice(start, start + _PAIRS_BOTH_WAYS)
+            ends, others = pairs[rows].ravel(), pairs[rows, ::-1].reshape(-1, 1)
+            found.append(self.logits(ends, others, flat_times[rows].repeat(2), one_way=True))
+        return {
+            name: torch.cat([block[name] for block in found]).view(*first.shape, 2).mean(2)
+            for name in found[0]
+        }
 
     def _replayed_logits(self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray) -> Tensor:
         """Each candidate is embedded at its query's time."""
@@ -276,4 +313,8 @@ class Timeline:
         missing = self.nodes - len(self._first[side])
         if missing > 0:
             self._first[side] = np.pad(self._first[side], (0, missing), constant_values=_NEVER)
-        np.minimum.at(self._first[side], self[side][start:], np.arange(start, self.size))
+        rows = np.arange(start, self.size)
+        if side == "dst":
+            rows = rows[self.kinds.is_target(self["kind"][start:])]
+        for end in ("src", "dst") if self.undirected else (side,):
+            np.minimum.at(self._first[side], self[end][rows], rows)

@@ -81,6 +81,9 @@ def notes(design: Design, outcomes: Outcomes) -> Iterator[str]:
         for trial, outcome in finished
     ):
         yield f"{cut} of {len(finished)} trials reached --epochs before their patience ran out."
+    if filled := max((o.metrics.get("filled_at_random", 0) for _, o in finished), default=0):
+        kind = design.testing.negatives
+        yield f"There were too few {kind} negatives, so up to {filled:.0%} are random ones."
     for block in design.blocks:
         done = [outcomes[t.key] for _, ts in block.trials for t in ts if not outcomes[t.key].error]
         metrics = block.metrics

@@ -206,6 +206,7 @@ def _measure(dataset: Dataset, config: Config, testing: Testing, progress: Progr
         metrics = tested.test | _prefixed("inductive", tested.inductive)
         metrics |= {
             "val_ap": useful[-1]["val_ap"] if useful else math.nan,
+            "filled_at_random": (tested.ranking or tested.negatives)["filled_at_random"],
             "best_epoch": fit.best_epoch,
             "seconds_to_best": sum(entry["train_seconds"] for entry in useful),
             "updates_per_epoch": len(fed),

@@ -1,11 +1,27 @@
 """Negative examples. A draw is a hash of the event's position, so every model faces the same."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from metatgn.data import Dataset
 
 NONE = -1
 """In place of a node, where no negative is left to draw."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Events in time order, each with its position in the dataset."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    time: np.ndarray
+    event: np.ndarray
+
+    def rows_of(self, events: np.ndarray | int) -> np.ndarray:
+        """For positions in the dataset, the first row from there on."""
+        return np.searchsorted(self.event, events)
 
 
 def uniform(position: np.ndarray, *salts: int | np.ndarray) -> np.ndarray:
@@ -103,7 +119,7 @@ class EarlierDestinations:
     Only pairs first seen from position `first_from` on are drawn.
     """
 
-    def __init__(self, dataset: Dataset, events: np.ndarray, first_from: int) -> None:
+    def __init__(self, dataset: Pairs, events: np.ndarray, first_from: int) -> None:
         keys = pair_keys(dataset.src, dataset.dst)
         _, first_of_pair, pair = np.unique(keys, return_index=True, return_inverse=True)
         # Pairs are listed by source and then by first event, so a source's past is one stretch.
@@ -150,7 +166,7 @@ def _distinct_draws(free: np.ndarray, count: int, position: np.ndarray, *salts: 
     return np.where(high > low, (low + within + offset) % np.maximum(free, 1), NONE)
 
 
-def earlier_pairs(dataset: Dataset, events: np.ndarray, first_from: int) -> np.ndarray:
+def earlier_pairs(dataset: Pairs, events: np.ndarray, first_from: int) -> np.ndarray:
     """For each event, the position of an earlier one whose pair does not occur at its time.
 
     Only pairs first seen from position `first_from` on are drawn. Where the events of one time

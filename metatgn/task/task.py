@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,8 @@ from metatgn.config import Config
 from metatgn.data import Dataset, FeatureEncoder, last_prepared, load
 from metatgn.feed import Feed, as_slice
 from metatgn.storage import home
+from metatgn.task.kinds import Kinds
+from metatgn.task.negatives import Pairs, distinct
 from metatgn.task.split import Split
 
 IN_MEMORY_BYTES = 2**29
@@ -38,6 +40,7 @@ class Task:
     node_encoder: FeatureEncoder
     encoded: np.ndarray | None = None
     """`features`, if they have been computed already."""
+    kinds: Kinds = field(default_factory=Kinds)
 
     @classmethod
     def make(cls, dataset: Dataset, config: Config) -> "Task":
@@ -50,12 +53,41 @@ class Task:
             Clock.fit(dataset.time[training]),
             FeatureEncoder.fit(dataset.features, dataset.schema.features, training),
             FeatureEncoder.fit(dataset.node_features, dataset.schema.node_features, nodes),
+            kinds=Kinds.fit(dataset, training, config.target),
         )
 
     @cached_property
     def training(self) -> np.ndarray:
         """The positions of the training events."""
         return self.split.training(self.dataset)
+
+    @cached_property
+    def event_kinds(self) -> np.ndarray:
+        return self.kinds.of(self.dataset)
+
+    def targets(self, events: np.ndarray) -> np.ndarray:
+        """Those of these positions whose events are predicted. The others are only history."""
+        return (
+            events[self.kinds.is_target(self.event_kinds[events])] if self.kinds.targets else events
+        )
+
+    def destinations(self, events: np.ndarray | None = None) -> np.ndarray:
+        """The distinct ones of the targets among these events, by default among all."""
+        data = self.dataset
+        rows = as_slice(self.targets(np.arange(len(data)) if events is None else events))
+        ends = [data.dst[rows], *([data.src[rows]] if data.schema.undirected else [])]
+        return distinct(np.concatenate(ends))
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """What counts as a pair having occurred: the targets, both ways round if undirected."""
+        data = self.dataset
+        events = self.targets(np.arange(len(data)))
+        src, dst, time = (column[as_slice(events)] for column in (data.src, data.dst, data.time))
+        if not data.schema.undirected:
+            return Pairs(src, dst, time, events)
+        ends = np.column_stack([src, dst])
+        return Pairs(ends.ravel(), ends[:, ::-1].ravel(), time.repeat(2), events.repeat(2))
 
     @cached_property
     def features(self) -> np.ndarray:
@@ -67,8 +99,10 @@ class Task:
     @cached_property
     def node_features(self) -> np.ndarray:
         """Encoded, with one more row of blanks for the nodes that come later."""
-        raw = np.pad(self.dataset.node_features, ((0, 1), (0, 0)), constant_values=np.nan)
-        return self.node_encoder.encode(raw)
+        return self.encode_nodes(self.dataset.node_features)
+
+    def encode_nodes(self, raw: np.ndarray) -> np.ndarray:
+        return self.node_encoder.encode(np.pad(raw, ((0, 1), (0, 0)), constant_values=np.nan))
 
     def first(self, events: int) -> "Task":
         """The same task with training cut short, for timing."""

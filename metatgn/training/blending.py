@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metatgn import _core
 from metatgn.config import Augmentation
+from metatgn.errors import InputError
 from metatgn.feed import BLOCK, as_slice
 from metatgn.memory import ops
 from metatgn.memory.counting import CountedEvents
@@ -63,11 +63,13 @@ class BlendTrainer:
         self.model, self.task, self.config = model, task, model.config
         self.objective = OBJECTIVES[self.config.objective](self.config, task)
         self._blend, training = model.decoder, task.training
-        held_back = min(math.ceil(_HELD_BACK_SHARE * len(training)), _MOST_HELD_BACK)
-        self._held_back = training[-held_back:]
-        self.network = (
-            NetworkTrainer(model, task, training[:-held_back]) if self._blend.gate else None
-        )
+        self._targets = targets = task.targets(training)
+        held_back = min(math.ceil(_HELD_BACK_SHARE * len(targets)), _MOST_HELD_BACK)
+        self._held_back = targets[-held_back:]
+        earlier = training[training < self._held_back[0]]
+        if len(targets) < 2:
+            raise InputError("Training needs two or more events of the kinds in --target.")
+        self.network = NetworkTrainer(model, task, earlier) if self._blend.gate else None
 
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
@@ -94,7 +96,7 @@ class BlendTrainer:
 
     def _fit_counts(self, progress: Progress) -> float:
         # Later events are likelier to be chosen, as they are more like those still to come.
-        recent = self.task.training[-BLOCK:]
+        recent = self._targets[-BLOCK:]
         waits = -np.log1p(-uniform(recent, self.config.seed, 0)) / np.arange(1, len(recent) + 1)
         chosen = np.argsort(waits)[: self._events_within(COUNTED_PAIRS)]
         examples, layers = self._describe(recent[np.sort(chosen)], progress), self._blend.counts
@@ -140,13 +142,14 @@ class BlendTrainer:
 
     def _describe(self, events: np.ndarray, progress: Progress) -> _Described:
         data, training = self.task.dataset, as_slice(self.task.training)
-        counted = CountedEvents(data.src[training], data.dst[training], data.time[training])
+        described = data.src, data.dst, data.time, self.task.event_kinds
+        counted, layers = CountedEvents(*(c[training] for c in described)), self._blend.counts
         counter, device = self.model.counter(self.task.clock), self.model.node_features.device
         examples = self.objective.checked_examples(events, 1)
         candidates = examples.candidates
-        of_sources = torch.empty(len(events), _core.Counts.OF_SOURCE, device=device)
+        of_sources = torch.empty(len(events), layers.source.in_features, device=device)
         of_candidates = of_sources.new_empty(
-            *candidates.shape, _core.Counts.OF_CANDIDATE, dtype=torch.half
+            *candidates.shape, layers.candidate.in_features, dtype=torch.half
         )
         for rows, columns in tiles(candidates.shape, PAIRS_IN_CACHE):
             ops.back_off_if_crowded()

@@ -57,6 +57,8 @@ class Fit:
         self.log: list[dict[str, float]] = []
         self.best_weights = self.model.state_dict()
         self._validation = EvaluationPass.of(task, config.protocol, "val")
+        if len(task.split.events("test")) and task.kinds.targets:
+            EvaluationPass.of(task, config.protocol, "test")  # Refuses a test with no targets now.
         self._metric = f"val_{config.select}"
         self._trainer: Trainer | BlendTrainer | None = None
         if [*self.model.parameters()]:
@@ -123,7 +125,7 @@ class Fit:
 
     def _validate(self, progress: Progress) -> dict[str, float]:
         validation = self._validation
-        scorer = validation.scorer(self.model)
+        scorer = validation.scorer(self.model, one_way=True)
         found = validation.score(scorer, progress)["model"].metrics(self.config.protocol)
         assert found is not None
         if self.config.select == "mrr":

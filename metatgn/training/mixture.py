@@ -6,6 +6,7 @@ import numpy as np
 
 from metatgn.data import Dataset
 from metatgn.feed import BLOCK
+from metatgn.task import Task
 from metatgn.task.negatives import NONE, pair_keys, uniform
 from metatgn.training.sampling import Sample
 
@@ -24,8 +25,10 @@ class MixedSampler:
     brought, which is what an evaluation faces. `NONE` stands for one that comes after training.
     """
 
-    def __init__(self, data: Dataset, training: np.ndarray, avoid: bool) -> None:
-        self._data, self._training, self._avoid = data, training, avoid
+    def __init__(self, task: Task, history: np.ndarray, avoid: bool) -> None:
+        """`history` holds the positions of the training events, targets or not."""
+        data, training = task.dataset, task.targets(history)
+        self._data, self._history, self._training, self._avoid = data, history, training, avoid
         first = np.full(len(data.nodes), len(training))
         np.minimum.at(first, data.dst[training], np.arange(len(training)))
         order = np.argsort(first, stable=True)[: (first < len(training)).sum()]
@@ -45,7 +48,10 @@ class MixedSampler:
         pieces: list[_Window] = [past.of_stream(size) for size in _STREAM_WINDOWS]
         shares = [share * (1 - own_share) for share in _STREAM_WINDOWS.values()]
         if own_share:
-            pieces.append(past.of_source(_OWN_WINDOW))
+            # What a source met in another kind of event is the hardest to tell from a target.
+            is_all = len(self._history) == len(self._training)
+            own_past = past if is_all else _Past(self._data, self._history, events)
+            pieces.append(own_past.of_source(_OWN_WINDOW))
             shares.append(own_share)
         # The share of a window that is still empty goes to uniform draws.
         row_shares = [share * (piece.size > 0) for share, piece in zip(shares, pieces, strict=True)]

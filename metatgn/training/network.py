@@ -61,7 +61,7 @@ class NetworkTrainer(Trainer):
         assert isinstance(model.embedding, IdAttention)
         self._ids = model.embedding.ids
         super().__init__(model, task, events)
-        self._sampler = MixedSampler(task.dataset, events, avoid=False)
+        self._sampler = MixedSampler(task, events, avoid=False)
 
     def nodes_and_terms(self, events: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         data, config = self.task.dataset, self.config

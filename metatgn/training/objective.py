@@ -11,7 +11,7 @@ from metatgn.config import Config
 from metatgn.errors import InputError
 from metatgn.registry import Registry
 from metatgn.task import Task
-from metatgn.task.negatives import NONE, distinct
+from metatgn.task.negatives import NONE
 from metatgn.training.mixture import MixedSampler
 from metatgn.training.sampling import NegativeSampler, Sample
 
@@ -46,7 +46,7 @@ class Objective:
 
     def __init__(self, config: Config, task: Task) -> None:
         self.config, self.task = config, task
-        self._pool = distinct(task.dataset.dst[task.training])
+        self._pool = task.destinations(task.training)
         self._sampler: NegativeSampler | None = None
 
     def examples(self, events: np.ndarray, epoch: int) -> Examples:
@@ -110,7 +110,7 @@ class Softmax(Objective):
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
-        self._mixture = MixedSampler(task.dataset, task.training, config.protocol == "strict")
+        self._mixture = MixedSampler(task, task.training, config.protocol == "strict")
 
     def examples(self, events: np.ndarray, epoch: int) -> Examples:
         config = self.config

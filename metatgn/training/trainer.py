@@ -65,8 +65,8 @@ class Trainer:
     def epoch(
         self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
     ) -> float:
-        """Train on every event once. Returns the mean logged loss."""
-        config, task, total = self.config, self.task, len(self.clean)
+        """Train on every target once. Returns the mean logged loss."""
+        config, task, total = self.config, self.task, len(self.task.targets(self.clean.event))
         augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
         done = averaged = 0
@@ -175,8 +175,11 @@ class Trainer:
         for block in self.clean.blocks():
             clean = self.clean[block]
             self._feed(replay, clean, augmented_feed(clean, augmentation, self.config.seed, number))
-            nodes, terms = self.nodes_and_terms(clean.event, number)
-            time = self.task.dataset.time[clean.event]
+            events = self.task.targets(clean.event)
+            if not len(events):
+                continue
+            nodes, terms = self.nodes_and_terms(events, number)
+            time = self.task.dataset.time[events]
             plans = replay.plans(nodes, time, self.config.batch_size, terms)
             # A GPU leaves the host's cores free, and takes a step as fast as one can be planned.
             yield from planned_ahead(plans) if self._captures else plans
