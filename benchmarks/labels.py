@@ -65,7 +65,6 @@ def afternoon(data: metatgn.Dataset, delay: float, tested: int, seed: int) -> np
     """The scores of the last `tested` events, from the labels that are known before them."""
     inputs, now = rolling_features(data, delay), seconds(data)
     known = now + delay < now[-tested]
-    # With its defaults, LightGBM diverges on labels as rare as these.
     model = lightgbm.LGBMClassifier(
         n_estimators=300,
         learning_rate=0.03,

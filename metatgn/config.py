@@ -31,7 +31,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 """A preset sets no tower option, because the tower's defaults are the paper's."""
 _PAPER_BY_MODEL = {
-    model: {"as_published": True, "lr": 3e-4, "patience": 20} for model in ("jodie", "dyrep")
+    "jodie": {"as_published": True, "lr": 1e-4, "patience": 20},
+    "dyrep": {"as_published": True, "lr": 3e-4, "patience": 20},
 }
 
 BLENDS = ("blend", "ids", "counts")

@@ -166,7 +166,9 @@ def test_two_updates_with_a_restart_equal_one_and_a_retry_is_skipped(cli, run, o
         "new_nodes": 5,
         "duplicates": 0,
         "late": 0,
-        "labels": 0,
+        **dict.fromkeys(
+            ["labels", "corrections", "attributes", "skipped_incomplete", "unmatched"], 0
+        ),
         "notes": [],
     }
     assert metatgn.update(run, B).events == 250

@@ -226,7 +226,7 @@ def test_an_unknown_candidate_is_left_out_and_counted_unless_the_catalogue_descr
     result = cli.json("recommend", "run", "--candidates", "items.csv", "--out", "best.csv")
     assert (result["unknown_ids"], result["left_out"]) == (1, 1)
     assert set(pd.read_csv("best.csv").dst) == {"101", "described"}
-    assert "described" not in metatgn.recommend(run, top=99).to_pandas().dst.values
+    assert "described" in metatgn.recommend(run, top=99).to_pandas().dst.values
     assert len(metatgn.recommend(run, candidates="typo").to_arrow()) == 0
 
 

@@ -38,6 +38,6 @@ def _in_units(given: str | float, flag: str, schema: Schema, time: np.ndarray) -
         if _EPOCH_SECONDS[0] <= time[0] / per_second <= time[-1] / per_second < _EPOCH_SECONDS[1]:
             return amount * _SECONDS[unit] * per_second
     raise InputError(
-        "This dataset's times are numbers of an unknown unit. Give {flag} as a bare number "
+        f"This dataset's times are numbers of an unknown unit. Give {flag} as a bare number "
         f"in that unit: if they are seconds, {amount * _SECONDS[unit]:.0f}."
     )

@@ -21,6 +21,8 @@ def is_bipartite(table: Table, schema: Schema, src: Coded, dst: Coded) -> bool:
     layout, keys = layouts.recognise(table), {name_key(schema.src), name_key(schema.dst)}
     if layout == "konect":
         return "bip" in table.preamble[0].split()
+    if layout == "movielens":
+        return True
     if keys <= names.SENDERS | names.RECEIVERS:
         return False
     if keys & names.USERS and keys & names.ITEMS:

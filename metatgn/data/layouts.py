@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from metatgn.data import cells, lists, names
+from metatgn.data.formats import UNIT_SEPARATOR
 from metatgn.data.limits import check_limit
 from metatgn.data.names import name_key
 from metatgn.data.nodes import Side
@@ -17,7 +18,7 @@ from metatgn.data.tables import Table
 from metatgn.data.times import TimeStyle, looks_like_clock, looks_like_dates
 from metatgn.errors import InputError
 
-Layout = Literal["plain", "jodie", "dyglib", "konect"]
+Layout = Literal["plain", "jodie", "dyglib", "konect", "movielens"]
 
 _LAST_TIME_OF_DAY = 240_000
 """As HHMMSS. Hours, HHMM and the seconds of a day are all smaller."""
@@ -63,6 +64,8 @@ def recognise(table: Table) -> Layout:
         return "jodie"
     if {"u", "i", "ts", "idx"} <= set(keys):
         return "dyglib"
+    if not table.has_header and table.delimiter == UNIT_SEPARATOR and len(keys) == 4:
+        return "movielens"
     konect = not table.has_header and table.preamble and table.preamble[0].startswith("%")
     return "konect" if konect else "plain"
 
@@ -242,7 +245,7 @@ def _add_usual_positions(table: Table, head: pa.Table, roles: dict[str, str]) ->
 def _likely_time(table: Table, head: pa.Table, free: list[str]) -> str | None:
     if dated := [name for name in free if looks_like_dates(head[name])]:
         return dated[0] if len(dated) == 1 else None
-    if recognise(table) == "konect":
+    if recognise(table) in ("konect", "movielens"):
         return "3" if "3" in free else None
     snap = free[-1] if len(table.names) == 3 else None
     if len(free) < 3 or (snap and _steps(head[snap]).min(initial=0) == 0):

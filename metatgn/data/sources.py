@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-import numpy as np
 import pyarrow as pa
 
 from metatgn.data import formats
@@ -59,7 +58,7 @@ def open_table(
     if is_temporal_data(source):
         return MemoryTable(_temporal_data_columns(source))
     if hasattr(source, "iloc"):
-        return MemoryTable(source if np.ndim(source) == 2 else as_columns(source))
+        return MemoryTable(source if getattr(source, "ndim", 2) == 2 else as_columns(source))
     if hasattr(source, "__arrow_c_stream__"):
         return MemoryTable(pa.table(source))
     return MemoryTable(as_columns(source))

@@ -118,7 +118,7 @@ def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:
         elif column.categories is None:
             kind = "numbers"
             if len(columns) <= _MOST_RANGES and blanks < len(raw):
-                kind += f" from {lows[position]:,.7g} to {highs[position]:,.7g}"
+                kind += f" from {_plain(lows[position])} to {_plain(highs[position])}"
             kind += ", scaled from training rows"
         else:
             kind = f"{len(column.categories):,} categories, one-hot from training rows"
@@ -126,3 +126,8 @@ def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:
                 kind += f" (the {ONE_HOT_CATEGORIES} commonest)"
         described[whole.title] = f"feature: {kind}" + (f", {blanks:,} blank" if blanks else "")
     return described
+
+
+def _plain(number: np.float32) -> str:
+    """With the digits that single precision has, and with an exponent only if it is huge."""
+    return f"{float(str(number)):,.15g}"

@@ -41,6 +41,8 @@ class Step:
     """The features that the plan's event numbers refer to."""
     constant_rows: int
     """How many rows, from the first, need no gradient."""
+    attributes: Tensor | None = None
+    """What node features have added to `rows`, if they have."""
 
     @property
     def states(self) -> Tensor:

@@ -90,7 +90,8 @@ class IdAttention(NeighborAttention):
 
     def forward(self, step: Step) -> Tensor:
         lists, ids = step.plan.neighbors, self.ids(step.plan.row_nodes)
-        pools = self.pools(ids, lists)
+        # With attributes in the pools, like attracts like before anything is learnt.
+        pools = self.pools(ids if step.attributes is None else ids + step.attributes, lists)
         pools = nn.functional.dropout(pools, _POOL_DROPOUT, self.training)
         states = step.states.flatten(0, 1)
         own = states + self.steer(pools.flatten(1))

@@ -16,9 +16,13 @@ from metatgn.models.blend import Blend
 from metatgn.models.identity import IdAttention
 from metatgn.task import Task
 
+_IDS_HIDDEN, _FIRST_ATTRIBUTES_SCALE = 0.3, 0.5
+
 
 class Model(nn.Module):
     node_features: Tensor
+    usual_features: Tensor
+    """A blend reads node features less these, the mean of the training destinations'."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__()
@@ -45,6 +49,11 @@ class Model(nn.Module):
         width = task.node_encoder.width if self.embedding.reads_states else 0
         self.node_projection = nn.Linear(width, config.dim, bias=False) if width else None
         self.register_buffer("node_features", torch.tensor(task.node_features), persistent=False)
+        usual = torch.zeros_like(self.node_features[-1])
+        if self.node_projection is not None and config.blended:
+            usual = self.node_features[task.destinations(task.training)].mean(0)
+            self.node_projection.weight.detach().mul_(_FIRST_ATTRIBUTES_SCALE)
+        self.register_buffer("usual_features", usual, persistent=False)
 
     @property
     def backend(self) -> str:
@@ -88,20 +97,24 @@ class Model(nn.Module):
         """[predictions, nodes, dim]"""
         if self.node_projection is not None:
             projected = self._projected_features(step.plan.row_nodes)
-            step = replace(step, rows=step.rows + projected, constant_rows=0)
+            step = replace(step, rows=step.rows + projected, constant_rows=0, attributes=projected)
         return self.embedding(step).unflatten(0, step.plan.query_rows.shape)
 
     def candidate_vectors(self, nodes: Tensor) -> Tensor:
         """What a blend's network knows of these nodes as candidates. It is the same at any time."""
         assert isinstance(self.embedding, IdAttention)
         vectors = self.embedding.ids(nodes)
-        return (
-            vectors if self.node_projection is None else vectors + self._projected_features(nodes)
-        )
+        if self.node_projection is None:
+            return vectors
+        if self.training:
+            # Otherwise id vectors learn all that attributes could tell, and a new node has nothing.
+            hidden = torch.rand(nodes.shape, device=nodes.device) < _IDS_HIDDEN
+            vectors = vectors * ~(hidden & self.has_features(nodes))[..., None]
+        return vectors + self._projected_features(nodes)
 
     def _projected_features(self, nodes: Tensor) -> Tensor:
         assert self.node_projection is not None
-        return self.node_projection(self._features_of(nodes))
+        return self.node_projection(self._features_of(nodes) - self.usual_features)
 
     def has_features(self, nodes: Tensor) -> Tensor:
         return (self._features_of(nodes) != self.node_features[-1]).any(-1)

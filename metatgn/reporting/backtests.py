@@ -36,7 +36,7 @@ def tables(result: BackTest) -> list[Table]:
                 [
                     _METHODS[name][0],
                     *(
-                        f"{own[m]:.4f} ± {own[f'{m}_error']:.4f}"
+                        f"{own[m]:.3f} ± {own[f'{m}_error']:.3f}"
                         for m in ("precision", "recall", "ndcg")
                     ),
                     f"{own['coverage']:.1%}",

@@ -11,6 +11,7 @@ from metatgn.clock import Clock
 from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
 from metatgn.models.blend import Blend
+from metatgn.models.identity import IdAttention
 
 PAIRS_IN_CACHE = 8192
 
@@ -55,8 +56,20 @@ class Blender:
         of_counts = outputs[..., 0]
         if not gate:
             return {"model": of_counts}
-        added = gate.added(outputs[..., 1:], affinities(self._model, embeddings, candidates))
+        affinity = affinities(self._model, embeddings, candidates)
+        added = gate.added(outputs[..., 1:], affinity)
+        if self._model.node_projection is not None:
+            # The gate has met too few nodes that are known only by their attributes to judge them.
+            added = torch.where(self._has_only_attributes(candidates), affinity, added)
         return {"model": of_counts + added, "counts": of_counts}
+
+    def _has_only_attributes(self, candidates: np.ndarray) -> Tensor:
+        model = self._model
+        assert isinstance(model.embedding, IdAttention)
+        distinct, place = np.unique(candidates, return_inverse=True)
+        nodes = torch.tensor(distinct, device=model.node_features.device)
+        found = model.has_features(nodes) & ~model.embedding.ids.are_trained(nodes)
+        return found[torch.from_numpy(place)]
 
 
 @torch.no_grad()

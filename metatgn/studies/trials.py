@@ -167,7 +167,14 @@ def fingerprint(dataset: Dataset) -> str:
     """A digest of all that training reads. The dataset's name and its ids are no part of it."""
     columns = (*dataset.schema.features, *dataset.schema.node_features)
     arrays = dataset.digest(("src", "dst", "time", "features", "node_features", "labels"))
-    described = repr([arrays, *(column.categories for column in columns)])
+    described = repr(
+        [
+            arrays,
+            dataset.schema.kind,
+            dataset.schema.undirected,
+            *(column.categories for column in columns),
+        ]
+    )
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 

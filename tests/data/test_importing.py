@@ -85,7 +85,10 @@ def test_the_summary_says_what_became_of_each_column(cli, write):
     result = cli.json(*command)
     assert (result["ties"], result["repeats"], result["self_loops"]) == (1, 1, 1)
     assert result["splits"] == {"train": 2, "val": 0, "test": 1}
-    assert result["columns"]["x"] == "feature: numbers, scaled from training rows, 1 blank"
+    assert (
+        result["columns"]["x"]
+        == "feature: numbers from 3 to 1,000,000,000, scaled from training rows, 1 blank"
+    )
     assert result["columns"]["zip"].startswith("feature: 2 categories")
     assert result["columns"]["memo"] == "not used"
     assert "too few distinct times" in cli.run(*command)[1]
@@ -127,7 +130,7 @@ def test_each_limit_is_enforced(what, write, monkeypatch):
         data.prepare(write("src,dst,time,x,kind\na,b,1,1,p\na,b,2,2,q\n"), features="x,kind")
 
 
-def test_a_column_of_lists_is_refused_by_name():
-    columns = {"src": ["a"], "dst": ["b"], "time": [1], "x": [[1.0, 2.0]]}
+def test_a_column_of_nested_lists_is_refused_by_name():
+    columns = {"src": ["a"], "dst": ["b"], "time": [1], "x": [[[1.0], [2.0]]]}
     with pytest.raises(InputError, match="column x: its type"):
         data.prepare(columns, "x", features="x")

@@ -160,6 +160,25 @@ def test_mistaken_arguments_are_refused(change):
     two = np.int32([0, 1])
     arguments = {"src": two, "dst": two, "sources": two, "candidates": two[None]}
     arguments |= {"stamps": np.zeros(2), "query_stamps": np.ones(2), "before": np.array([0, 2])}
+    arguments["kinds"] = np.empty(0, np.int8)
     counts().describe(**arguments)
     with pytest.raises(ValueError):
         counts().describe(**arguments | change)
+
+
+def test_each_kind_has_the_tallies_that_its_events_alone_would_give():
+    kind = (np.arange(len(DATA)) % 3 - 1).astype(np.int8)
+    query = DATA.src, DATA.dst[:, None], DATA.time
+
+    def described(events, kinds):
+        return Counter(lambda: _core.Counts(CLOCK.count_scales, kinds), CLOCK).describe(
+            events, *query
+        )
+
+    sources, candidates = described(EVENTS._replace(kind=kind), 2)
+    for number in 0, 1:
+        own = CountedEvents(*(column[kind == number] for column in EVENTS[:3]))
+        of_source, of_candidate = described(own, 0)
+        assert np.array_equal(sources[:, 36 + 8 * number :][:, :8], of_source[:, :8])
+        expected = of_candidate[..., np.r_[:16, 24:32]]
+        assert np.array_equal(candidates[..., 60 + 24 * number :][..., :24], expected)

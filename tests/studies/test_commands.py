@@ -23,6 +23,7 @@ OPTIONS = {
     "negatives_per_event": 2,
     "cell": "rnn",
     "as_published": False,
+    "target": None,
     "dim": np.int64(8),
     "heads": 1,
     "neighbors": 3,
