@@ -190,9 +190,13 @@ def update(
 def _write(answer: "Answer", out: Path, force: bool, as_json: bool) -> None:
     rows = answer.write(out, force=force)
     lines = [f"Wrote {rows:,} row(s) to {out}."]
-    left_out = set(answer.left_out)
-    cold = [name for name in answer.unknown if name not in left_out]
-    for ids, fate in (cold, "count as new nodes"), (answer.left_out, "were left out as candidates"):
+    unused = {*answer.left_out, *answer.unmatched}
+    fates = {
+        "count as new nodes": [name for name in answer.unknown if name not in unused],
+        "were left out as candidates": answer.left_out,
+        "exclude nothing": answer.unmatched,
+    }
+    for fate, ids in fates.items():
         if ids:
             lines.append(
                 f"{len(ids):,} unknown id(s) {fate}, such as {', '.join(map(repr, ids[:3]))}."

@@ -59,7 +59,8 @@ def test_only_targets_are_predicted_and_other_kinds_are_history(cli, model):
         )
 
     later = events[2000:].assign(action=lambda rows: rows.action.replace("returned", "wished"))
-    assert metatgn.update("run", later).events == 400
+    taken = metatgn.update("run", later)
+    assert taken.events == 400 and "'wished' is new" in taken.notes[0]
     assert metatgn.train("shop", init="run", epochs=1).task.kinds.names == ("kept", "returned")
 
 
@@ -173,4 +174,6 @@ def test_recommend_leaves_out_listed_ids_and_pairs_and_fills_up(cli, run):
         assert cli.json("recommend", "run", *asked, "--out", f"without-{name}.csv")["rows"] == 6
     assert not pd.read_csv("without-ids.csv", dtype=str).dst.isin(best.dst).any()
     assert pd.read_csv("without-pairs.csv", dtype=str).dst.tolist() == usual.dst[1:7].tolist()
-    assert len(metatgn.recommend(run, 3, exclude=["unknown"]).to_arrow()) == 10
+    assert metatgn.recommend(run, 3, exclude=["typo"]).unknown == ["typo"]
+    Path("none.txt").touch()
+    assert len(metatgn.recommend(run, 3, exclude="none.txt").to_arrow()) == 10

@@ -1,5 +1,6 @@
 """What is not to be recommended: some destinations to anyone, or some to certain sources."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,53 @@ from metatgn.data.ids import read_id_column
 from metatgn.data.names import EVENT_NAMES, name_key
 from metatgn.data.nodes import Nodes, Side
 from metatgn.data.schema import Schema
-from metatgn.data.sources import open_table, read_ids
+from metatgn.data.sources import is_empty_file, open_table, read_ids
 from metatgn.data.tables import Table
 
+_ENDS = "src", "dst"
 
-def read_exclusions(
-    source: Any, schema: Schema, nodes: Nodes
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """The destinations of a list or a one-column table, and the ends of a table of pairs."""
+
+@dataclass(frozen=True)
+class Exclusions:
+    for_all: np.ndarray
+    """Destinations."""
+    src: np.ndarray
+    dst: np.ndarray
+    nodes: Nodes
+    """The id table, with any ids that it lacked."""
+
+
+def read_exclusions(source: Any, schema: Schema, nodes: Nodes) -> Exclusions:
+    """From a list of destinations, a table with a column of them, or a table of pairs."""
     none = np.empty(0, np.int32)
-    if isinstance(source, list | tuple | set | np.ndarray) and all(map(np.isscalar, source)):
-        return nodes.number(list(source), "dst")[0], (none, none)
-    if getattr(source, "ndim", None) == 1:  # a Series
-        return nodes.number(source, "dst")[0], (none, none)
+    if is_empty_file(source):
+        return Exclusions(none, none, none, nodes)
+    is_list = isinstance(source, list | tuple | set) and all(map(np.isscalar, source))
+    if is_list or getattr(source, "ndim", None) == 1:
+        for_all, nodes = nodes.number(list(source), "dst")
+        return Exclusions(for_all, none, none, nodes)
+
     table = open_table(source, EVENT_NAMES | {name_key(schema.src), name_key(schema.dst)})
-    if len(table.names) == 1:
-        return nodes.number(read_ids(source, names=[schema.dst]), "dst")[0], (none, none)
-    src, dst = (_end(table, schema, nodes, side) for side in ("src", "dst"))
-    if schema.undirected:
-        return none, (np.concatenate([src, dst]), np.concatenate([dst, src]))
-    return none, (src, dst)
-
-
-def _end(table: Table, schema: Schema, nodes: Nodes, side: Side) -> np.ndarray:
-    own = getattr(schema, side)
-    name = table.find(own) or table.find(side)
+    src_name, dst_name = (table.find(getattr(schema, end)) or table.find(end) for end in _ENDS)
     if not table.has_header and len(table.names) == 2:
-        name = table.names[side == "dst"]
-    if name is None:
+        src_name, dst_name = table.names
+    if dst_name is None and len(table.names) == 1:
+        for_all, nodes = nodes.number(read_ids(source), "dst")
+        return Exclusions(for_all, none, none, nodes)
+    if dst_name is None:
         fix = "List one destination on each line, or pairs in the columns src and dst."
-        raise table.missing(f"column {' or '.join(dict.fromkeys([side, own]))}", fix)
+        raise table.missing(f"column {' or '.join(dict.fromkeys(['dst', schema.dst]))}", fix)
+    dst, nodes = _numbers(table, dst_name, nodes, "dst")
+    if src_name is None:
+        return Exclusions(dst, none, none, nodes)
+    src, nodes = _numbers(table, src_name, nodes, "src")
+    if schema.undirected:
+        src, dst = np.concatenate([src, dst]), np.concatenate([dst, src])
+    return Exclusions(none, src, dst, nodes)
+
+
+def _numbers(table: Table, name: str, nodes: Nodes, side: Side) -> tuple[np.ndarray, Nodes]:
     with table.locating_errors(name):
         codes, ids = read_id_column(table.read([name])[name])
-    return nodes.number(ids, side)[0][codes]
+    numbers, nodes = nodes.number(ids, side)
+    return numbers[codes], nodes

@@ -1,7 +1,6 @@
 """Reads labels that arrive in a table of their own."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.new_rows import read_rows
 from metatgn.data.repeats import NEW
 from metatgn.data.schema import Schema
-from metatgn.data.sources import Source, open_table, read_ids
+from metatgn.data.sources import Source, is_empty_file, open_table, read_ids
 from metatgn.data.tables import MemoryTable, Table
 from metatgn.errors import InputError
 
@@ -94,12 +93,8 @@ def read_labels(
 def _opened(source: Source, schema: Schema, known_at: str | None, encoding: str | None) -> Table:
     if isinstance(source, list | tuple | np.ndarray) and all(map(np.isscalar, source)):
         return MemoryTable({"id": list(source)})
-    if (
-        isinstance(source, str | Path)
-        and Path(source).is_file()
-        and not Path(source).stat().st_size
-    ):
-        return MemoryTable({"id": [], "src": [], "dst": [], "time": [], "label": []})  # a quiet day
+    if is_empty_file(source):
+        return MemoryTable({"id": [], "src": [], "dst": [], "time": [], "label": []})
     own = {name_key(name) for name in schema.header if not name.isdigit()}
     expected = EVENT_NAMES | own | {"id", name_key(known_at or KNOWN_AT)}
     table = open_table(source, expected, encoding)

@@ -36,6 +36,11 @@ class Attributes:
         values[: len(self.values), : self.values.shape[1]] = self.values
         return values
 
+    def changed_since(self, earlier: "Attributes") -> np.ndarray:
+        """The nodes whose features differ from those in `earlier`, which has the same columns."""
+        old, new = replace(earlier, nodes=self.nodes).of_all_nodes(), self.of_all_nodes()
+        return np.flatnonzero(((new != old) & ~(np.isnan(new) & np.isnan(old))).any(1))
+
     def with_table(self, source: Source, side: Side | None, options: TableOptions) -> "Attributes":
         """Its rows take the place of known ones. A node that has no event yet is kept."""
         schema = self.schema

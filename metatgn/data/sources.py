@@ -74,6 +74,12 @@ def names_files(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def is_empty_file(source: object) -> bool:
+    """That is how a script writes a list with nothing on it."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    return bool(path and path.is_file() and not path.stat().st_size)
+
+
 def _expanded(path: Path) -> list[Path]:
     """The files that a folder or a pattern stands for. A folder of Parquet parts stays whole."""
     if path.is_dir():

@@ -80,7 +80,7 @@ def summarize(dataset: Dataset) -> Summary:
         skipped=dataset.skipped,
         skipped_incomplete=dataset.skipped_incomplete,
         columns=_columns(dataset),
-        node_columns=_features(schema.node_features, dataset.node_features),
+        node_columns=_attributes(dataset),
         notes=notes,
     )
 
@@ -104,6 +104,19 @@ def _columns(dataset: Dataset) -> dict[str, str]:
         commonest = np.argsort(-counts, stable=True)[:_KINDS_SHOWN]
         columns[schema.kind] = "kind: " + ", ".join(f"{counts[k]:,} {kinds[k]}" for k in commonest)
     return columns
+
+
+def _attributes(dataset: Dataset) -> dict[str, str]:
+    """A table for one end of two id spaces leaves no blanks at the other."""
+    described: dict[str, str] = {}
+    nodes, columns = dataset.nodes, dataset.schema.node_features
+    for side in dict.fromkeys(column.side for column in columns):
+        places = [place for place, column in enumerate(columns) if column.side == side]
+        rows = nodes.is_destination == (side == "dst") if side and nodes.bipartite else slice(None)
+        described |= _features(
+            tuple(columns[p] for p in places), dataset.node_features[rows][:, places]
+        )
+    return described
 
 
 def _features(columns: tuple[Column, ...], raw: np.ndarray) -> dict[str, str]:

@@ -175,10 +175,13 @@ def to_arrow(cells: Any) -> pa.ChunkedArray:
             import pandas as pd
 
             cells = pa.array([None if pd.isna(cell) is True else str(cell) for cell in cells])
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_dictionary(kind := cells.type):
+        plain = pa.string() if kind.value_type in _UNTYPED_TEXT else kind.value_type
+        cells = cells.cast(pa.dictionary(kind.index_type, plain)).cast(plain)
     if cells.type in _UNTYPED_TEXT:
         cells = cells.cast(pa.string())
+    if getattr(cells.type, "value_type", None) == pa.string_view():
+        cells = cells.cast(pa.large_list(pa.string()))
     return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
 
 

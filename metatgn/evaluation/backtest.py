@@ -124,7 +124,7 @@ def _cuts(task: Task, split: SplitName, horizon: str, span: float) -> np.ndarray
         first, last = task.dataset.schema.format_times(time[[0, -1]]).to_pylist()
         raise InputError(
             f"The {split} events, from {first} to {last}, span less than --horizon {horizon}. "
-            "Shorten it, or train with an earlier --test-from."
+            f"Shorten it, or train with an earlier --{split}-from."
         )
     return time[0] + span * np.linspace(0, count - 1, min(count, MOST_CUTS)).round().astype(int)
 

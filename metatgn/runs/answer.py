@@ -20,6 +20,8 @@ class Answer:
     """The ids in the query that the run has never met. They count as nodes with no history."""
     left_out: Sequence[str] = ()
     """Those of them that were candidates, and so were not ranked."""
+    unmatched: Sequence[str] = ()
+    """Those of them that were to be excluded, and so excluded nothing."""
 
     @property
     def unknown_ids(self) -> int:

@@ -12,8 +12,9 @@ from metatgn.data.event_log import Intake, Overlap
 from metatgn.data.nodes import Side
 from metatgn.errors import InputError
 from metatgn.runs.answer import Answer
+from metatgn.runs.choosing import Ids
 from metatgn.runs.run import RunLike, run_folder
-from metatgn.runs.stream import Ids, Stream
+from metatgn.runs.stream import Stream
 
 
 def score(run: RunLike, pairs: Source, *, device: Device = "auto", **reading: Any) -> Answer:

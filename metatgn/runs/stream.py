@@ -1,7 +1,7 @@
 """A run held in memory: load it once, then take in events and answer queries."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
@@ -24,6 +24,7 @@ from metatgn.data.node_features import Attributes, NewAttributes
 from metatgn.data.nodes import Nodes, Side
 from metatgn.errors import InputError, StorageError
 from metatgn.runs.answer import Answer
+from metatgn.runs.choosing import Ids, listed, only_described, seen, seen_pairs, self_pairs
 from metatgn.runs.folder import StoredRun
 from metatgn.runs.run import Run, RunLike, outdated_head, run_folder
 from metatgn.scoring.ranking import Ranking
@@ -32,7 +33,6 @@ from metatgn.scoring.timeline import Timeline
 from metatgn.task.negatives import pair_keys
 
 Time = str | float | date
-Ids = Iterable[str | int] | str | int | np.integer
 
 ROWS_IN_MEMORY = 2**22
 """A longer list of recommendations is computed as it is read."""
@@ -131,11 +131,14 @@ class Stream:
         src, with_sources = self._nodes(sources, "src", time, self.events.nodes)
         dst, nodes = self._nodes(candidates, "dst", time, with_sources)
         left_out, dst = self._ids(nodes, dst[dst >= known]), dst[dst < known]
-        excluded = [self._excluded(src, dst, time, exclude_seen)]
+        excluded, unmatched = [self_pairs(self.timeline, src, dst)], []
+        if exclude_seen:
+            excluded.append(seen_pairs(self.timeline, src, time))
         if exclude is not None:
-            for_all, pairs = read_exclusions(exclude, self.events.schema, nodes)
-            dst = dst[~np.isin(dst, for_all)]
-            excluded.append(pair_keys(*pairs))
+            unwanted = read_exclusions(exclude, self.events.schema, nodes)
+            dst = dst[~np.isin(dst, unwanted.for_all)]
+            excluded.append(pair_keys(unwanted.src, unwanted.dst))
+            unmatched = self._ids(unwanted.nodes, np.arange(len(nodes), len(unwanted.nodes)))
         src_ids, dst_ids = nodes.ids(src), nodes.ids(dst)
         ranking = Ranking(self.timeline, src, dst, time)
         blocks = ranking.best(top, np.sort(np.concatenate(excluded)))
@@ -159,10 +162,11 @@ class Stream:
                     }
                 )
 
+        answer = Answer(pieces, [*self._unknown(nodes), *unmatched], left_out, unmatched)
         if len(src) * min(top, len(dst)) > ROWS_IN_MEMORY:
-            return Answer(pieces, self._unknown(nodes), left_out)
+            return answer
         tables = [*pieces()]
-        return Answer(lambda: tables, self._unknown(nodes), left_out)
+        return replace(answer, pieces=lambda: tables)
 
     @_in_turn
     def similar(
@@ -228,7 +232,7 @@ class Stream:
         rows = read_rows(events, self.events.schema, self.events.nodes, features=True, **reading)
         if self.head:
             check_values(rows.labels_or_blanks())
-        first, clock = len(self.events), self.timeline.clock
+        first, clock, schema = len(self.events), self.timeline.clock, self.events.schema
         new, intake = self.events.take_in(
             rows, overlap=overlap, skip_retry=skip_retry, allow_jump=allow_jump
         )
@@ -237,7 +241,8 @@ class Stream:
             self._labeller = None
         elif self._labeller and self._labeller.inputs:
             self._labeller.inputs.add_events(new, first)
-        return replace(intake, skipped_incomplete=rows.incomplete)
+        notes = (*intake.notes, *self.run.task.kinds.notes_on_new(schema, self.events.schema))
+        return replace(intake, skipped_incomplete=rows.incomplete, notes=notes)
 
     @_in_turn
     def observe_attributes(
@@ -252,9 +257,7 @@ class Stream:
             )
         before = self._attributes()
         after = before.with_table(table, side, reading)
-        old = replace(before, nodes=after.nodes).of_all_nodes()
-        differs = (after.values != old) & ~(np.isnan(after.values) & np.isnan(old))
-        changed, new_nodes = np.flatnonzero(differs.any(1)), len(after.nodes) - len(log.nodes)
+        changed, new_nodes = after.changed_since(before), len(after.nodes) - len(log.nodes)
         described = np.union1d(self._new_attributes.nodes, changed)
         log.extend(after.nodes, after.schema)
         self._use_attributes(NewAttributes(described, after.values[described]))
@@ -351,32 +354,6 @@ class Stream:
         table = pa.table([*rows.table.columns, *scores.values()], names=[*names, *scores])
         return Answer(lambda: [table], self._unknown(rows.nodes))
 
-    def _excluded(
-        self, sources: np.ndarray, candidates: np.ndarray, time: float, seen: bool
-    ) -> np.ndarray:
-        """The keys of the pairs that are not to be recommended."""
-        timeline, keys = self.timeline, [np.empty(0, np.int64)]
-        if not (self.events.nodes.bipartite or timeline.has_self_loops):
-            both = sources[np.isin(sources, candidates)]
-            keys.append(pair_keys(both, both))
-        if seen:
-            src, dst, _ = timeline.pairs_before(time)
-            asked = np.isin(src, sources)
-            keys.append(pair_keys(src[asked], dst[asked]))
-        return np.concatenate(keys)
-
-    def _only_described(self) -> np.ndarray:
-        """The destinations that have attributes, and no event at any time."""
-        nodes, timeline = self.events.nodes, self.timeline
-        if not self.events.schema.node_features:
-            return np.empty(0, np.int32)
-        is_new = nodes.is_destination.copy()
-        if not nodes.bipartite:
-            columns = [column.side != "src" for column in self.events.schema.node_features]
-            is_new = ~np.isnan(self._attributes().values[:, columns]).all(1)
-        is_new[timeline["src"]] = is_new[timeline["dst"]] = False
-        return np.flatnonzero(is_new).astype(np.int32)
-
     def _unknown(self, nodes: Nodes) -> list[str]:
         return self._ids(nodes, np.arange(len(self.events.nodes), len(nodes)))
 
@@ -396,17 +373,12 @@ class Stream:
         self, ids: Ids | None, side: Side, time: float, nodes: Nodes
     ) -> tuple[np.ndarray, Nodes]:
         """Distinct numbers, and `nodes` with any unknown ids added."""
-        if ids is None:
-            numbers = self.timeline.seen(side, time)
-            if not len(numbers):
-                raise InputError("No event comes before that time. Pass a later --at.")
-            if side == "dst":
-                numbers = np.concatenate([numbers, self._only_described()])
-        else:
-            numbers, nodes = nodes.number([ids] if np.isscalar(ids) else ids, side)
-            if not len(numbers):
-                raise InputError("The list of ids is empty.")
-            numbers = numbers[np.sort(np.unique(numbers, return_index=True)[1])]
+        if ids is not None:
+            return listed(ids, side, nodes)
+        numbers = seen(self.timeline, side, time)
+        if side == "dst" and self.events.schema.node_features:
+            described = only_described(self._attributes(), self.timeline)
+            numbers = np.concatenate([numbers, described])
         return numbers, nodes
 
 

@@ -163,7 +163,10 @@ class Inheritance:
         every.values[np.ix_(numbers, shared)] = values[:, shared]
         described = np.union1d(self.attributes.nodes, numbers)
         self.attributes = NewAttributes(described, every.values[described])
-        self.notes.append(f"Kept the attributes of {len(numbers):,} node(s) that came by update.")
+        self.notes.append(
+            f"Kept the attributes of {len(numbers):,} node(s) that came by update, in place of the "
+            "dataset's. To change them, use update again."
+        )
 
 
 def _find(events: Events, log: EventLog) -> np.ndarray:

@@ -27,4 +27,6 @@ def most_similar(
         blocks.append(cosines.topk(min(top, len(others))))
     scores, chosen = (torch.cat(parts).numpy() for parts in zip(*blocks, strict=True))
     source, rank = np.nonzero(scores != -np.inf)
-    return Ranked(source, rank + 1, chosen[source, rank], scores[source, rank].astype(np.float64))
+    return Ranked(
+        source, rank + 1, chosen[source, rank], scores[source, rank].astype(np.float64).clip(-1, 1)
+    )

@@ -126,13 +126,13 @@ class Timeline:
             self._note_first(side, 0)
         return np.flatnonzero(self._first[side] < self.count_before(time)).astype(np.int32)
 
-    def pairs_before(self, time: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ends and times of the targets before `time`, both ways round if undirected."""
+    def pairs_before(self, time: float) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the targets before `time`, both ways round if undirected."""
         rows = np.flatnonzero(self.kinds.is_target(self["kind"][: self.count_before(time)]))
-        src, dst, times = (self[name][rows] for name in ("src", "dst", "time"))
+        src, dst = self["src"][rows], self["dst"][rows]
         if self.undirected:
-            return np.concatenate([src, dst]), np.concatenate([dst, src]), np.tile(times, 2)
-        return src, dst, times
+            return np.concatenate([src, dst]), np.concatenate([dst, src])
+        return src, dst
 
     def grow(self, nodes: int) -> None:
         self.nodes = nodes

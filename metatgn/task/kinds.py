@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from metatgn.data.categories import positions, read_categories
 from metatgn.data.events import Events
+from metatgn.data.schema import Schema
 from metatgn.errors import InputError
 
 MOST_KINDS = 8
@@ -55,6 +56,19 @@ class Kinds:
         places = positions(events.schema.features[column].categories or (), self.names)
         codes = np.nan_to_num(events.features[:, column], nan=len(places)).astype(int)
         return np.append(places, OTHER).astype(np.int8)[codes]
+
+    def notes_on_new(self, before: Schema, after: Schema) -> list[str]:
+        """A kind that is spelt otherwise than its target would be missed without a word."""
+        column = after.kind_column
+        if column is None or not self.targets:
+            return []
+        known = len(before.features[column].categories or ())
+        new = (after.features[column].categories or ())[known:]
+        targets = ", ".join(self.names[: self.targets])
+        return [
+            f"The kind {name!r} is new, and only history. The targets are {targets}."
+            for name in new[:5]
+        ]
 
     def is_target(self, kinds: np.ndarray) -> np.ndarray:
         return (kinds >= 0) & (kinds < self.targets) if self.targets else np.ones(len(kinds), bool)

@@ -165,6 +165,20 @@ def test_tags_become_flags_and_lists_of_numbers_become_features():
         prepare(EVENTS, src_features="items.parquet")
 
 
+def test_text_as_polars_holds_it_is_text_in_lists_and_categories_too():
+    view = pa.string_view()
+    columns = {
+        "item": [5, 6],
+        "codes": pa.array([["10", "20"], ["20", "30"]], pa.large_list(view)),
+        "land": pa.DictionaryArray.from_arrays([0, 0], pa.array(["uk"], view)),
+    }
+    described = prepare(EVENTS, dst_features=pa.table(columns)).schema.node_features
+    assert [(c.part, c.categories) for c in described] == [
+        *((tag, None) for tag in ("10", "20", "30")),
+        (None, ("uk",)),
+    ]
+
+
 def test_an_events_tags_are_read_alike_when_it_is_appended():
     events = EVENTS.assign(ways=["a|b", "b", "", "a", "c|a", "b|new"])
     prepare(events[:5], features="ways")
