@@ -83,13 +83,39 @@ def figures(labels: np.ndarray, scores: np.ndarray) -> list[float]:
     return [average_precision_score(labels, scores), roc_auc_score(labels, scores), missed]
 
 
+def speed(folder: Path, runs: Path) -> None:
+    """`classify` on the payments and on ten copies of them end to end, and then live scores."""
+    table = pd.read_csv(folder / "payments.csv.gz", parse_dates=["time"])
+    span = (table.time.max() - table.time.min()).ceil("D")
+    for copies in 10, 1:
+        parts = (table.assign(time=table.time + k * span) for k in range(copies))
+        events = pd.concat(parts, ignore_index=True).assign(id=lambda rows: -1 - rows.index)
+        data = import_table(events, "payments", PAYMENTS)
+        path = trained(data, runs / f"payments-times-{copies}", model="edgebank").path
+        started = time.perf_counter()
+        metatgn.classify(path, label_delay="7d")
+        print(f"classify of {len(data):,} events: {time.perf_counter() - started:.1f} s")
+
+    stream, took = metatgn.Stream.open(runs / "payments-labels-0"), []
+    for event in pd.read_csv(folder / "payments-next.csv.gz", nrows=1000).to_dict("records"):
+        started = time.perf_counter()
+        stream.label(event).to_arrow()
+        took.append(1000 * (time.perf_counter() - started))
+        stream.observe(event)
+    print("one live score: median {:.1f} ms, p99 {:.1f} ms".format(*np.percentile(took, [50, 99])))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", default=",".join(STREAMS))
     parser.add_argument("--data", type=Path, default=Path("data"), help="the public files")
     parser.add_argument("--runs", type=Path, default=Path("build/runs"), help="where they are kept")
     parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--speed", action="store_true", help="needs the runs of an earlier call")
     arguments = parser.parse_args()
+    if arguments.speed:
+        speed(arguments.data, arguments.runs)
+        return
 
     print("| stream | method | AP | AUC | missed at 1% | seconds |\n" + "|---" * 6 + "|")
     for name in arguments.streams.split(","):

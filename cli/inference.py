@@ -202,4 +202,4 @@ def _write(answer: "Answer", out: Path, force: bool, as_json: bool) -> None:
                 f"{len(ids):,} unknown id(s) {fate}, such as {', '.join(map(repr, ids[:3]))}."
             )
     result = {"path": str(out), "rows": rows, "unknown_ids": answer.unknown_ids}
-    finish(as_json, result | {"left_out": len(left_out)}, *lines)
+    finish(as_json, result | {"left_out": len(answer.left_out)}, *lines)
