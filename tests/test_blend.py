@@ -13,6 +13,7 @@ from metatgn.config import Config
 from metatgn.data import Dataset
 from metatgn.evaluation import Evaluator, metrics
 from metatgn.scoring import Timeline
+from metatgn.task import Task
 from metatgn.training.mixture import MixedSampler
 
 USERS, KINDS = 1000, 4
@@ -77,7 +78,8 @@ def test_no_event_after_training_reaches_a_weight():
 @pytest.mark.parametrize("own_share", [0, 0.3])
 def test_the_mixture_draws_each_negative_as_often_as_its_odds_say(own_share):
     data, events = awkward(400, nodes=30), np.arange(1, 400, 23)
-    sample, valid = MixedSampler(data, np.arange(400), avoid=True).draw(events, 4000, own_share, 0)
+    task = Task.make(data, Config())
+    sample, valid = MixedSampler(task, np.arange(400), avoid=True).draw(events, 4000, own_share, 0)
     now = data.time[events, None] == data.time
     for row, event in enumerate(events):
         drawn, odds = sample.candidates[row, 1:], sample.odds[row, 1:]

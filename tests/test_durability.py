@@ -107,7 +107,7 @@ class Site:
 @pytest.fixture(params=COMMANDS)
 def site(request, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("metatgn.classification.fitting._CHECKS", 1)
+    monkeypatch.setattr("metatgn.classification.trees._MOST_TREES", 1)
     return Site(cli, tmp_path, request.param)
 
 

@@ -12,7 +12,7 @@ import torch
 
 from metatgn.config import SplitName
 from metatgn.data import Dataset
-from metatgn.data.durations import after
+from metatgn.data.durations import after, parse_duration
 from metatgn.data.writing import readable_times
 from metatgn.errors import InputError
 from metatgn.evaluation.horizon_baselines import HorizonBaselines
@@ -24,7 +24,7 @@ from metatgn.task import Task
 from metatgn.task.negatives import pair_keys, uniform
 
 MOST_CUTS = 6
-_PAIRS_AT_A_CUT, _FEWEST_SOURCES = 20_000_000, 200
+PAIRS_AT_A_CUT, _FEWEST_SOURCES = 20_000_000, 200
 _PAIRS_AT_ONCE = 2**21
 _METRICS = ("precision", "recall", "ndcg")
 
@@ -89,20 +89,24 @@ def back_test(
     model: Model,
     task: Task,
     horizon: str,
-    span: float,
     top: int = 10,
     split: SplitName = "test",
     exclude_seen: bool = False,
     progress: Progress = silent,
+    pairs_at_a_cut: int = PAIRS_AT_A_CUT,
 ) -> BackTest:
-    """`span` is the `horizon` in the dataset's unit of time."""
+    """`horizon` is a duration such as 7d. Sources are sampled to stay within `pairs_at_a_cut`."""
+    span = parse_duration(horizon, "--horizon", task.dataset.schema, task.dataset.time)
     if not isinstance(top, int) or top < 1:
         raise InputError(f"--top must be at least 1, not {top}.")
     cuts, timeline = _cuts(task, split, horizon, span), Timeline(model, task)
     frames: list[pd.DataFrame] = []
     for number, (cut, end) in enumerate(zip(cuts, after(cuts, span), strict=True)):
         progress("Back-testing", number, len(cuts))
-        frames += (lists.assign(cut=number) for lists in _lists(task, timeline, cut, end, top))
+        frames += (
+            lists.assign(cut=number)
+            for lists in _lists(task, timeline, cut, end, top, pairs_at_a_cut)
+        )
     progress("Back-testing", len(cuts), len(cuts))
     if not frames:
         raise InputError(
@@ -130,7 +134,7 @@ def _cuts(task: Task, split: SplitName, horizon: str, span: float) -> np.ndarray
 
 
 def _lists(
-    task: Task, timeline: Timeline, cut: float, end: float, top: int
+    task: Task, timeline: Timeline, cut: float, end: float, top: int, most_pairs: int
 ) -> Iterator[pd.DataFrame]:
     """For each source that is known at the cut and has a target before the end."""
     pairs, candidates = task.pairs, timeline.seen("dst", cut)
@@ -138,7 +142,7 @@ def _lists(
     sources = np.intersect1d(pairs.src[start:stop], timeline.seen("src", cut))
     if not len(candidates):
         return
-    most = max(_PAIRS_AT_A_CUT // len(candidates), _FEWEST_SOURCES)
+    most = max(most_pairs // len(candidates), _FEWEST_SOURCES)
     sources = np.sort(sources[np.argsort(uniform(sources, 0))[:most]])
     past_src, past_dst = pairs.src[:start], pairs.dst[:start]
     age = (cut - pairs.time[:start]) / (end - cut)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,14 @@ import numpy as np
 from metatgn.config import SplitName
 from metatgn.errors import InputError
 from metatgn.evaluation import Evaluation, Evaluator, verdict
+from metatgn.evaluation.backtest import PAIRS_AT_A_CUT, back_test
 from metatgn.progress import Progress
 from metatgn.reporting.backtests import backtest_section
 from metatgn.reporting.canvas import AMBER, BLUE, GREEN, GREY, ORANGE, PINK, SKY, svg
 from metatgn.reporting.document import Document, Plot, Section, Table
 from metatgn.reporting.labels import labels_section
 from metatgn.reporting.units import UNITS
-from metatgn.runs import Run, evaluate
+from metatgn.runs import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,13 +70,15 @@ def run_document(run: Run, horizon: str | float | None, progress: Progress) -> D
 def _back_test(
     run: Run, split: SplitName, horizon: str | float | None, progress: Progress
 ) -> list[Section]:
-    chosen = _usual_horizon(run, split) if horizon is None else horizon
+    """One that nobody asked for is small, and is left out if the events are too few."""
+    run_test = partial(back_test, run.model, run.task, split=split, progress=progress)
+    if horizon is not None:
+        return [backtest_section(run_test(str(horizon)))]
     try:
-        return [backtest_section(evaluate(run, horizon=chosen, split=split, progress=progress))]
+        result = run_test(_usual_horizon(run, split), pairs_at_a_cut=PAIRS_AT_A_CUT // 10)
     except InputError:
-        if horizon is None:  # The events are too few, and nobody asked.
-            return []
-        raise
+        return []
+    return [backtest_section(result)]
 
 
 def _usual_horizon(run: Run, split: SplitName) -> str:

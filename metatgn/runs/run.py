@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from metatgn.config import Config, Device, Negatives, SplitName, command_line
 from metatgn.data import Source
-from metatgn.data.durations import parse_duration
 from metatgn.errors import InputError, StorageError
 from metatgn.evaluation import Evaluator
 from metatgn.evaluation.metrics import Metrics
@@ -149,11 +148,8 @@ def evaluate(
                 "--horizon ranks all destinations, so it takes no negatives, --candidates or "
                 "--batch-size."
             )
-        data, top = run.task.dataset, 10 if top is None else top
-        span = parse_duration(horizon, "--horizon", data.schema, data.time)
-        return back_test(
-            run.model, run.task, str(horizon), span, top, split, exclude_seen, progress
-        )
+        top = 10 if top is None else top
+        return back_test(run.model, run.task, str(horizon), top, split, exclude_seen, progress)
     if top is not None:
         raise InputError("--top applies to a back-test. Pass --horizon too.")
     evaluator = Evaluator(run.model, run.task, split, negatives, batch_size, negatives_file)

@@ -61,7 +61,8 @@ def test_a_run_is_shown_beside_the_baselines_on_one_inert_page(cli, dataset, tmp
         assert f"{name} {100 * metrics['ap']:.2f} {100 * metrics['auc']:.2f}" in page.text
     ranked = run.results["ranked"]["metrics"]["item_knn"]["test"]
     assert f"Item kNN {ranked['mrr']:.4f}" in page.text
-    learning, over_time = page.plots
+    lists, learning, over_time = page.plots
+    assert "best-sellers" in lists
     assert "training loss" in learning and "test events begin" in over_time
 
 
@@ -71,12 +72,12 @@ def test_a_run_with_no_test_events_shows_validation_on_its_own_dates(tmp_path):
     run = metatgn.train(metatgn.prepare(table, name="dated"), test_from="none", **SMALL)
     page = Page.of(run, tmp_path)
     assert "no test events" in page.text and "90 validation events" in page.text
-    assert "2031" in page.plots[1]
+    assert "2031" in page.plots[-1]
 
 
 def test_a_model_that_trains_nothing_has_no_learning_curves(dataset, tmp_path):
     page = Page.of(metatgn.train(dataset, model="edgebank"), tmp_path)
-    assert "Learning curves" not in page.pieces and len(page.plots) == 1
+    assert "Learning curves" not in page.pieces and len(page.plots) == 2
 
 
 def test_an_unfinished_run_says_so_and_leaves_its_test_events_unseen(dataset, tmp_path):
@@ -84,7 +85,7 @@ def test_an_unfinished_run_says_so_and_leaves_its_test_events_unseen(dataset, tm
         metatgn.train(dataset, out=tmp_path / "run", on_epoch=lambda _: 1 / 0, **SMALL)
     page = Page.of(tmp_path / "run", tmp_path)
     assert "unfinished after 1 epoch" in page.text
-    assert "All test events" not in page.text and "test events begin" not in page.plots[1]
+    assert "All test events" not in page.text and "test events begin" not in page.plots[-1]
 
 
 def test_a_datasets_name_stays_text_in_every_format_of_a_study(dataset, tmp_path):
