@@ -49,6 +49,7 @@ for command in (
     with_threads(inference.similar),
     with_threads(inference.embed),
     with_threads(inference.update),
+    inference.export,
     bench.bench,
     tuning.tune,
     reproduce.reproduce,

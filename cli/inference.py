@@ -134,6 +134,11 @@ def embed(
     _write(metatgn.embed(run, at=at, allow_jump=allow_jump, device=device), out, force, as_json)
 
 
+def export(run: RunArgument, out: Out, force: Force = False, as_json: Json = False) -> None:
+    """Write every event and label that a run holds, as a table that `prepare` takes."""
+    _write(metatgn.export(run), out, force, as_json)
+
+
 def update(
     run: RunArgument,
     events: Annotated[

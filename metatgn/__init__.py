@@ -20,6 +20,7 @@ _EXPORTS = {
         "classify",
         "embed",
         "evaluate",
+        "export",
         "recommend",
         "score",
         "similar",

@@ -15,6 +15,7 @@ from metatgn.runs import Stream as Stream
 from metatgn.runs import classify as classify
 from metatgn.runs import embed as embed
 from metatgn.runs import evaluate as evaluate
+from metatgn.runs import export as export
 from metatgn.runs import recommend as recommend
 from metatgn.runs import score as score
 from metatgn.runs import similar as similar

@@ -177,3 +177,29 @@ def test_recommend_leaves_out_listed_ids_and_pairs_and_fills_up(cli, run):
     assert metatgn.recommend(run, 3, exclude=["typo"]).unknown == ["typo"]
     Path("none.txt").touch()
     assert len(metatgn.recommend(run, 3, exclude="none.txt").to_arrow()) == 10
+
+
+@pytest.mark.parametrize("name", ["all.csv", "all.parquet"])
+def test_export_gives_all_events_and_labels_as_prepare_takes_them(cli, name):
+    events = returns(600).assign(
+        id=lambda rows: rows.index + 1000,
+        time=lambda rows: pd.to_datetime(rows.time, unit="h"),
+        price=lambda rows: (rows.item / 7).where(rows.user > 3),
+        tags=["a|b", "", "b"] * 200,
+    )
+    options = {"id": "id", "kind": "action", "features": "price,tags"}
+    metatgn.train(metatgn.prepare(events[:500], "shop", **options), model="edgebank", out="run")
+    metatgn.update("run", events[500:][::-1], labels={"id": [1002, 1003], "label": [0, 1]})
+    metatgn.update("run", labels={"id": [1002], "known_at": ["1970-02-01 12:00"]})
+    assert cli.json("export", "run", "--out", name)["rows"] == 600
+
+    again, whole = (metatgn.prepare(t, "again", force=True, **options) for t in (name, events))
+    assert again.digest(("src", "dst", "time", "features")) == whole.digest(
+        ("src", "dst", "time", "features")
+    )
+    assert again.event_ids == whole.event_ids
+    assert_allclose(again.labels[:5], [np.nan, np.nan, 1, 1, np.nan])
+    assert metatgn.update("run", labels=name).labels == 0
+    assert metatgn.export("run").to_pandas().known_at.dropna().tolist() == [
+        pd.Timestamp("1970-02-01 12:00")
+    ]

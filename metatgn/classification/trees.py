@@ -32,8 +32,9 @@ _PARAMETERS = {
     "verbose": -1,
 }
 _FEWEST_TREES, _MOST_TREES, _PATIENCE = 60, 600, 30
-_FEWEST_SAMPLED, _SAMPLED_SHARE = 20_000, 1 / 8
-"""A class is sampled down to that share of all labels, or to that many if they are more."""
+_FEWEST_SAMPLED, _SAMPLED_PER_RARE, _SAMPLED_SHARE = 20_000, 4, 1 / 8
+"""Beyond the fewest, a class keeps at most so many for each of the rarer class, and that share of
+all labels."""
 _MOST_AVERAGED = 4
 _ROWS_WORTH_A_THREAD = 256
 
@@ -107,8 +108,11 @@ def fit_trees(
 def _sampled(events: np.ndarray, labels: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
     """Some of the events, and by how much all of them have higher log odds of being positive."""
     classes = labels[events].astype(int)
-    most = max(_FEWEST_SAMPLED, _SAMPLED_SHARE * len(events))
-    rates = np.minimum(most / np.bincount(classes), 1)
+    counts = np.bincount(classes)
+    most = max(
+        _FEWEST_SAMPLED, min(_SAMPLED_PER_RARE * int(counts.min()), _SAMPLED_SHARE * len(events))
+    )
+    rates = np.minimum(most / counts, 1)
     return events[uniform(events, seed) < rates[classes]], float(np.log(rates[0] / rates[1]))
 
 

@@ -2,7 +2,7 @@
 
 from metatgn.runs.answer import Answer
 from metatgn.runs.labelling import classify
-from metatgn.runs.queries import embed, recommend, score, similar, update
+from metatgn.runs.queries import embed, export, recommend, score, similar, update
 from metatgn.runs.run import Run, RunLike, evaluate
 from metatgn.runs.stream import Stream
 from metatgn.runs.training import train
@@ -15,6 +15,7 @@ __all__ = [
     "classify",
     "embed",
     "evaluate",
+    "export",
     "recommend",
     "score",
     "similar",

@@ -41,6 +41,11 @@ def embed(run: RunLike, *, device: Device = "auto", **options: Any) -> Answer:
     return Stream.open(run, device).embed(**options)
 
 
+def export(run: RunLike) -> Answer:
+    """See `Stream.export`."""
+    return Stream.open(run, "cpu").export()
+
+
 def update(
     run: RunLike,
     events: Source | None = None,

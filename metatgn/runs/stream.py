@@ -18,6 +18,7 @@ from metatgn.data import Rows, Source, TableOptions, read_rows
 from metatgn.data.event_log import Intake, Overlap
 from metatgn.data.events import Events
 from metatgn.data.exclusions import read_exclusions
+from metatgn.data.exporting import exported
 from metatgn.data.label_book import LabelBook, check_values
 from metatgn.data.labels import read_labels
 from metatgn.data.node_features import Attributes, NewAttributes
@@ -212,6 +213,12 @@ class Stream:
         if nodes.bipartite:
             columns["side"] = pa.array(["src", "dst"]).take(nodes.is_destination.astype(np.int8))
         table = pa.table(columns | {f"e{i}": column for i, column in enumerate(vectors.T)})
+        return Answer(lambda: [table])
+
+    @_in_turn
+    def export(self) -> Answer:
+        """Every event with the label that holds for it, as a table that `prepare` takes."""
+        table = exported(self.labels)
         return Answer(lambda: [table])
 
     @_in_turn
