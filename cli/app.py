@@ -23,6 +23,7 @@ from . import (
     inference,
     reports,
     reproduce,
+    serving,
     training,
     tuning,
 )
@@ -50,6 +51,7 @@ for command in (
     with_threads(inference.embed),
     with_threads(inference.update),
     inference.export,
+    with_threads(serving.serve),
     bench.bench,
     tuning.tune,
     reproduce.reproduce,

@@ -147,6 +147,9 @@ def update(
     labels: Annotated[
         Path | None, typer.Option(help="A table of labels and corrections, or of positive ids.")
     ] = None,
+    remove: Annotated[
+        Path | None, typer.Option(help="Take these back: event ids, or rows of src, dst and time.")
+    ] = None,
     known_at: KnownAt = None,
     unlisted_negative: UnlistedNegative = False,
     node_features: NodeFeatures = None,
@@ -180,15 +183,16 @@ def update(
         lines.append(
             f"Took in {intake.labels:,} label(s). {intake.corrections:,} changed a stored one."
         )
+    if remove:
+        lines.append(f"Removed {intake.removed:,} event(s).")
     if intake.skipped_incomplete:
         lines.append(f"Skipped {intake.skipped_incomplete:,} row(s) with a blank end or time.")
     if node_features or src_features or dst_features:
         lines.append(f"The attributes of {intake.attributes:,} node(s) are new or changed.")
     if intake.unmatched:
-        lines.append(
-            f"{intake.unmatched:,} row(s) of labels name no event of the run, and were not kept. "
-            "Send them again once their events are in."
-        )
+        lines.append(f"{intake.unmatched:,} row(s) name no event of the run, and had no effect.")
+    if intake.unmatched and labels:
+        lines.append("Send such labels again once their events are in.")
     finish(as_json, asdict(intake), *lines, *intake.notes)
 
 

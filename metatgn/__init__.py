@@ -28,6 +28,7 @@ _EXPORTS = {
         "update",
     ],
     "reporting.reproduction": ["reproduce"],
+    "server": ["serve"],
     "studies.throughput": ["bench"],
     "studies.tuning": ["tune"],
 }

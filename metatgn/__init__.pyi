@@ -21,5 +21,6 @@ from metatgn.runs import score as score
 from metatgn.runs import similar as similar
 from metatgn.runs import train as train
 from metatgn.runs import update as update
+from metatgn.server import serve as serve
 from metatgn.studies.throughput import bench as bench
 from metatgn.studies.tuning import tune as tune

@@ -27,6 +27,7 @@ Kind = Literal["dataset", "run"]
 FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 2, "run": 2}
 MANIFEST = "manifest.json"
 _LOCK = ".lock"
+_LARGE_FILE = 2**21
 _OWN_FILE = re.compile(r"[\w-]+\.mtgn-[0-9a-f]{8}\.\w+")
 
 
@@ -86,11 +87,13 @@ class Contents:
         return name in self.files
 
     def path(self, name: str) -> Path:
-        """Where the file is, once it has matched its checksum."""
-        path = self.root / self.files[name]["file"]
-        if not _OWN_FILE.fullmatch(self.files[name]["file"]):
+        """Where the file is, once it has matched its checksum. A large one is spared that while it
+        has the size and the time of change that it was written with."""
+        entry = self.files[name]
+        path = self.root / entry["file"]
+        if not _OWN_FILE.fullmatch(entry["file"]):
             raise ValueError(f"{path} is not one of its files")
-        if _checksum(path) != self.files[name]["crc32"]:
+        if not _is_untouched(path, entry) and _checksum(path) != entry["crc32"]:
             raise ValueError(f"{path.name} does not match its checksum")
         return path
 
@@ -106,7 +109,7 @@ class Contents:
                     file.write(part)
                     checksum = zlib.crc32(part, checksum)
             _sync(path)
-        self.files[name] = {"file": path.name, "crc32": checksum}
+        self.files[name] = {"file": path.name, "crc32": checksum, "written": _size_and_time(path)}
 
     def remove(self, name: str) -> None:
         self.files.pop(name, None)
@@ -262,6 +265,16 @@ def _sync_folder(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def _size_and_time(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _is_untouched(path: Path, entry: dict[str, Any]) -> bool:
+    now = _size_and_time(path)
+    return now[0] > _LARGE_FILE and now == entry.get("written")
 
 
 def _checksum(path: Path) -> int:

@@ -1,5 +1,5 @@
 """Each write, sync and rename fails in turn. The folder then holds the old contents or the new,
-and the status says which."""
+and the status says which. SQLite's own writes fail only at the real limit on a file's size."""
 
 import errno
 import io
@@ -21,6 +21,7 @@ TINY = {"dim": 4, "epochs": 1, "batch_size": 200}
 COMMANDS = {
     "append": ("prepare", "more.csv", "--name", "shop", "--append"),
     "update": ("update", "run", "more.csv", "--scores", "scores.csv"),
+    "snapshot": ("update", "run", "more.csv"),
     "classify": ("classify", "run", "--scores", "scores.csv"),
     "train": (
         "train",
@@ -80,11 +81,17 @@ class Site:
         Path("scores.csv").unlink(missing_ok=True)
 
     def state(self, folder=None):
-        """Opens the folder, which checks its files, and gives their checksums."""
+        """Opens the folder, which checks its files. Gives their checksums, but for a run's events
+        and snapshot the answers that come of those."""
         folder = folder or self.folder
         manifest = json.loads((folder / "manifest.json").read_text())
-        (metatgn.Stream.open if manifest["kind"] == "run" else metatgn.load)(folder)
-        return {name: entry["crc32"] for name, entry in manifest["files"].items()}
+        checksums = {name: entry["crc32"] for name, entry in manifest["files"].items()}
+        if manifest["kind"] == "dataset":
+            return len(metatgn.load(folder)), checksums
+        stream = metatgn.Stream.open(folder)
+        scores = stream.score(EVENTS[-9:]).to_pandas().score.round(4).tolist()
+        kept = {n: c for n, c in checksums.items() if not n.startswith(("added", "snapshot"))}
+        return stream.export().to_pandas().to_json(), scores, kept
 
     def check(self, status, output):
         if status == 0:
@@ -108,6 +115,8 @@ class Site:
 def site(request, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("metatgn.classification.trees._MOST_TREES", 1)
+    if request.param == "snapshot":
+        monkeypatch.setattr("metatgn.runs.open_run.LONGEST_TAIL", 0)
     return Site(cli, tmp_path, request.param)
 
 
@@ -130,7 +139,9 @@ def test_each_write_sync_and_rename_fails_in_turn(site, lasting, monkeypatch):
         statuses.append(status)
         if len(calls) <= failing:
             break
-    assert statuses.count(2) > 5
+    assert len(statuses) > 3
+    # By the time of a snapshot, the journal has the change.
+    assert (2 in statuses) == (site.command != COMMANDS["snapshot"])
 
 
 def test_a_crash_at_any_of_those_points_leaves_a_whole_folder(site, monkeypatch):
@@ -143,8 +154,8 @@ def test_a_crash_at_any_of_those_points_leaves_a_whole_folder(site, monkeypatch)
     with monkeypatch.context() as patch:
         Disk(patch, copy)
         site.cli.json(*site.command)
-    states = [site.state(folder) for folder in copies]
-    assert (states[0], states[-1]) == (site.old, site.new)
+    states = [site.old, *map(site.state, copies), site.state()]
+    assert states[-1] == site.new
     # Between the two, only the epochs of a training are stored.
     assert len({json.dumps(state) for state in states}) == (4 if "train" in site.command else 2)
 

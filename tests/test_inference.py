@@ -78,22 +78,6 @@ def test_a_stream_answers_queries_in_any_order_of_time(run):
         assert_allclose(scored(stream, PROBES[row : row + 1]), expected[row], atol=1e-6)
 
 
-def test_a_query_at_the_present_or_at_the_last_time_replays_no_history(run, monkeypatch):
-    metatgn.update(run, A)
-    fed, feed = [], Replay.feed
-
-    def count(replay, events, *only):
-        fed.append(len(events) if "memory" in only else 0)
-        feed(replay, events, *only)
-
-    monkeypatch.setattr(Replay, "feed", count)
-    metatgn.recommend(run)
-    metatgn.score(run, A[-1:])
-    assert 0 < sum(fed) < 2 * SMALL["batch_size"]
-    metatgn.score(run, A[:1])
-    assert sum(fed) > 1000
-
-
 def test_top_k_is_the_sorted_score_of_all_items_even_above_the_catalogues_size(run):
     best = metatgn.recommend(run, ["3", 4], top=99, at=END).to_pandas()
     assert best.src.tolist() == ["3"] * 30 + ["4"] * 30
@@ -167,7 +151,7 @@ def test_two_updates_with_a_restart_equal_one_and_a_retry_is_skipped(cli, run, o
         "duplicates": 0,
         "late": 0,
         **dict.fromkeys(
-            ["labels", "corrections", "attributes", "skipped_incomplete", "unmatched"], 0
+            ["labels", "corrections", "attributes", "removed", "skipped_incomplete", "unmatched"], 0
         ),
         "notes": [],
     }

@@ -4,9 +4,11 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 
 #include "binding/arrays.h"
+#include "binding/state.h"
 #include "counts/baselines.h"
 #include "cpu/team.h"
 #include "require.h"
@@ -18,6 +20,8 @@ namespace metatgn {
 namespace {
 
 constexpr int64_t kCandidatesWorthAThread = 256;
+// Less is done sooner than the GIL could be won back.
+constexpr int64_t kWorkWorthTheGil = 1024;
 
 // Checks the nodes, and makes room for them.
 template <class Counting>
@@ -29,13 +33,14 @@ void admit(Counting& counting, const Array<int32_t>& nodes, int32_t lowest) {
 }
 
 // Query i is answered once the first `before[i]` of the given events have been added. One row of
-// candidates serves all queries. `kinds` may be empty.
+// candidates serves all queries. `kinds` may be empty. The last `undoable` events can be taken
+// back.
 template <class Counting>
 py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<int32_t>& dst,
                    const Array<double>& stamps, const Array<int8_t>& kinds,
                    const Array<int64_t>& before, const Array<int32_t>& sources,
-                   const Array<int32_t>& candidates, const Array<double>& query_stamps,
-                   int threads) {
+                   const Array<int32_t>& candidates, const Array<double>& query_stamps, int threads,
+                   int64_t undoable) {
   const py::ssize_t queries = sources.size();
   require(dst.size() == src.size() && stamps.size() == src.size(), "events differ in length");
   require(kinds.size() == 0 || kinds.size() == src.size(), "events differ in length");
@@ -57,9 +62,17 @@ py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<in
     return std::tuple{sources.data()[i], query_stamps.data()[i], before.data()[i]};
   };
   int64_t added = 0;
+  std::optional<py::gil_scoped_release> released;
+  if (src.size() + queries * width > kWorkWorthTheGil) released.emplace();
   for (py::ssize_t i = 0; i < queries; ++i) {
     for (; added < before.data()[i]; ++added) {
       const int kind = kinds.size() ? kinds.data()[added] : -1;
+      if (src.size() - added <= undoable) {
+        counting.undo().mark();
+        counting.undo().keep(undoable);
+      } else if (counting.undo().is_on()) {
+        counting.undo().keep(0);
+      }
       counting.add(src.data()[added], dst.data()[added], stamps.data()[added], kind);
     }
     const int32_t source = sources.data()[i];
@@ -76,6 +89,7 @@ py::tuple describe(Counting& counting, const Array<int32_t>& src, const Array<in
       });
     });
   }
+  released.reset();
   return py::make_tuple(of_sources, of_candidates);
 }
 
@@ -85,14 +99,18 @@ py::class_<Counting> bind(py::module_& module, const char* name) {
   bound.def_property_readonly("of_source", &Counting::of_source);
   bound.def_property_readonly("of_candidate", &Counting::of_candidate);
   return bound.def("describe", &describe<Counting>, "src"_a, "dst"_a, "stamps"_a, "kinds"_a,
-                   "before"_a, "sources"_a, "candidates"_a, "query_stamps"_a, "threads"_a = 1);
+                   "before"_a, "sources"_a, "candidates"_a, "query_stamps"_a, "threads"_a = 1,
+                   "undoable"_a = 0);
 }
 
 }  // namespace
 
 void bind_counts(py::module_& module) {
-  bind<Counts>(module, "Counts")
-      .def(py::init<std::array<double, 4>, int>(), "scales"_a, "kinds"_a = 0);
+  auto counts = bind<Counts>(module, "Counts");
+  counts.def(py::init<std::array<double, 4>, int>(), "scales"_a, "kinds"_a = 0)
+      .def_property_readonly("undoable", [](Counts& self) { return self.undo().marks(); })
+      .def("rewind", [](Counts& self, size_t events) { self.undo().rewind(events); });
+  bind_state(counts);
   bind<Baselines>(module, "Baselines").def(py::init());
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "binding/arrays.h"
+#include "binding/state.h"
 #include "require.h"
 
 namespace py = pybind11;
@@ -113,7 +114,10 @@ Planner make_planner(int32_t levels, int32_t period, bool cross_level, int32_t n
 
 void bind_planner(py::module_& module) {
   module.attr("HISTORY_FEATURES") = History::kFeatures;
-  py::class_<Planner>(module, "Planner")
+  module.attr("STATE_LAYOUT") = kStateLayout;
+  py::class_<Planner> planner(module, "Planner");
+  bind_state(planner);
+  planner
       .def(py::init(&make_planner), "levels"_a, "period"_a, "cross_level"_a, "neighbors"_a,
            "neighbor_mode"_a, "batch"_a, "max_copies"_a, "gradient"_a, "history"_a,
            "sources_only"_a = false)
@@ -123,9 +127,11 @@ void bind_planner(py::module_& module) {
       .def("release", &Planner::release)
       .def("step", &step, "nodes"_a, "ticks"_a, "stamps"_a, "threads"_a = 1)
       .def("describe", &describe)
-      .def("stamps", [](const Planner& planner) { return to_array(planner.stamps()); })
-      .def("restore", [](Planner& planner, const Array<double>& stamps,
-                         Tick horizon) { planner.restore(view(stamps), horizon); })
+      .def("resume", &Planner::resume)
+      .def("mark", &Planner::mark)
+      .def("rewind", &Planner::rewind)
+      .def("keep", &Planner::keep)
+      .def_property_readonly("position", &Planner::position)
       .def_property_readonly("slots", &Planner::slots)
       .def_property_readonly("horizon", &Planner::horizon)
       .def_property_readonly("pending", &Planner::pending);

@@ -51,9 +51,12 @@ py::tuple describe(Profiles& profiles, const Array<int32_t>& src, const Array<in
   const py::ssize_t count = queries.size(), groups = Profiles::kGroups, width = profiles.columns();
   Array<float> means({count, groups, width, py::ssize_t{Means::kFeatures}});
   Array<float> labels({count, groups, py::ssize_t{KnownLabels::kFeatures}});
-  for (py::ssize_t i = 0; i < count; ++i) {
-    profiles.describe(queries[i], means.mutable_data() + i * groups * width * Means::kFeatures,
-                      labels.mutable_data() + i * groups * KnownLabels::kFeatures);
+  {
+    const py::gil_scoped_release released;
+    for (py::ssize_t i = 0; i < count; ++i) {
+      profiles.describe(queries[i], means.mutable_data() + i * groups * width * Means::kFeatures,
+                        labels.mutable_data() + i * groups * KnownLabels::kFeatures);
+    }
   }
   return py::make_tuple(means, labels);
 }
@@ -65,6 +68,7 @@ void bind_profiles(py::module_& module) {
       .def(py::init<std::array<double, 3>, std::array<double, 3>, double, int32_t>(), "scales"_a,
            "windows"_a, "lag"_a, "columns"_a)
       .def_property_readonly("horizon", &Profiles::horizon)
+      .def("rewind", &Profiles::rewind)
       .def("add_events", &add_events, "numbers"_a, "src"_a, "dst"_a, "ticks"_a, "stamps"_a,
            "values"_a)
       .def("add_labels", &add_labels, "events"_a, "is_positive"_a, "known"_a, "ranks"_a)

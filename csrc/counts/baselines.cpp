@@ -30,7 +30,7 @@ void Baselines::resize(size_t nodes) {
 }
 
 void Baselines::add(int32_t u, int32_t v, double, int) {
-  const size_t pair = graph_.add(as_source(u), as_destination(v));
+  const size_t pair = graph_.add(undo_, as_source(u), as_destination(v));
   if (pair == repeats_.size()) repeats_.emplace_back();
   Repeats& repeats = repeats_[pair];
   ++sent_[u];

@@ -20,6 +20,7 @@ class Baselines {
 
   size_t nodes() const { return past_.size(); }
   void resize(size_t nodes);
+  Undo& undo() { return undo_; }
   int of_source() const { return kOfSource; }
   int of_candidate() const { return kOfCandidate; }
   void add(int32_t u, int32_t v, double stamp, int kind);
@@ -44,6 +45,7 @@ class Baselines {
   std::deque<int32_t> latest_;              // the stream's, newest first
   std::vector<Four> popularity_;
   Sparse<Four> own_, peers_;
+  Undo undo_;  // never on
 };
 
 }  // namespace metatgn

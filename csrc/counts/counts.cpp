@@ -30,24 +30,28 @@ void Counts::resize(size_t nodes) {
 }
 
 void Counts::add(int32_t u, int32_t v, double stamp, int kind) {
-  const size_t pair = graph_.add(u, v);
-  if (pair == pairs_.size()) {
-    pairs_.emplace_back();
+  const size_t pair = graph_.add(undo_, u, v);
+  if (pair >= pairs_.size()) {
+    pairs_.resize(pair + 1);
     pairs_by_kind_.resize(pairs_.size() * 2 * kinds_);
-    nodes_[u].met.add(stamp, rates_);
-    if (v != u) nodes_[v].met.add(stamp, rates_);
   }
-  if (!times_[u].count || times_[u].last != stamp) times_[u].add(stamp, rates_);
-  Direction& direction = pairs_[pair][u > v];
+  Node &source = nodes_.edit(undo_, u), &destination = nodes_.edit(undo_, v);
+  Pair& both = pairs_.edit(undo_, pair);
+  if (!both[0].tally.count && !both[1].tally.count) {
+    source.met.add(stamp, rates_);
+    if (v != u) destination.met.add(stamp, rates_);
+  }
+  if (!times_[u].count || times_[u].last != stamp) times_.edit(undo_, u).add(stamp, rates_);
+  Direction& direction = both[u > v];
   const bool is_duplicate = direction.tally.count && direction.tally.last == stamp;
-  if (!is_duplicate) paths_.add(u, v, stamp);
-  for (Tally* tally : {&direction.tally, &nodes_[u].sent, &nodes_[v].received, &all_})
+  if (!is_duplicate) paths_.add(undo_, u, v, stamp);
+  for (Tally* tally : {&direction.tally, &source.sent, &destination.received, &all_.edit(undo_, 0)})
     tally->add(stamp, rates_);
-  direction.sent = nodes_[u].sent.count, direction.times = times_[u].count;
+  direction.sent = source.sent.count, direction.times = times_[u].count;
   if (kind < 0 || kind >= kinds_) return;
-  sent_by_kind_[size_t{1} * u * kinds_ + kind].add(stamp, rates_);
-  received_by_kind_[size_t{1} * v * kinds_ + kind].add(stamp, rates_);
-  pairs_by_kind_[(2 * pair + (u > v)) * kinds_ + kind].add(stamp, rates_);
+  sent_by_kind_.edit(undo_, size_t{1} * u * kinds_ + kind).add(stamp, rates_);
+  received_by_kind_.edit(undo_, size_t{1} * v * kinds_ + kind).add(stamp, rates_);
+  pairs_by_kind_.edit(undo_, (2 * pair + (u > v)) * kinds_ + kind).add(stamp, rates_);
 }
 
 void Counts::describe_source(int32_t u, double stamp, float* of_source) const {
@@ -57,7 +61,7 @@ void Counts::describe_source(int32_t u, double stamp, float* of_source) const {
   // The stream's pace is the age of its last event and its two shortest decayed counts. The rest of
   // its tally would only tell the time, and so mislead after training.
   float whole[Tally::kFeatures];
-  all_.describe(stamp, rates_, whole);
+  all_[0].describe(stamp, rates_, whole);
   of_source = put(Four{whole[2], whole[4] - 2, whole[5] - 2.5f, 0}, of_source);
   for (int kind = 0; kind < kinds_; ++kind)
     of_source = sent_by_kind_[size_t{1} * u * kinds_ + kind].describe(stamp, rates_, of_source);

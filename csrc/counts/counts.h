@@ -3,9 +3,7 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <span>
-#include <vector>
 
 #include "counts/graph.h"
 #include "counts/paths.h"
@@ -33,6 +31,16 @@ class Counts {
   // An event of a kind that is out of range counts only among all events.
   void add(int32_t u, int32_t v, double stamp, int kind);
 
+  Undo& undo() { return undo_; }
+  template <class Visit>
+  void state(Visit& visit) {
+    undo_.keep(0);
+    visit(all_), visit(nodes_), visit(times_), visit(pairs_);
+    visit(sent_by_kind_), visit(received_by_kind_), visit(pairs_by_kind_);
+    graph_.state(visit), paths_.state(visit);
+    resize(nodes());
+  }
+
   void describe_source(int32_t u, double stamp, float* of_source) const;
 
   // Follow the paths from u. Until the next `add`, any thread may then describe its candidates, of
@@ -53,16 +61,17 @@ class Counts {
   using Pair = std::array<Direction, 2>;  // from the lower node, and from the higher
 
   Four rates_;
-  Tally all_;
-  std::vector<Node> nodes_;
-  std::vector<Tally> times_;  // of the distinct times at which each node sent
-  std::deque<Pair> pairs_;
+  Store<Tally> all_{1};
+  Store<Node> nodes_;
+  Store<Tally> times_;  // of the distinct times at which each node sent
+  Store<Pair> pairs_;
   Graph graph_;
   Paths paths_;
 
   int kinds_;
-  std::vector<Tally> sent_by_kind_, received_by_kind_;  // [nodes, kinds]
-  std::deque<Tally> pairs_by_kind_;                     // [pairs, directions, kinds]
+  Store<Tally> sent_by_kind_, received_by_kind_;  // [nodes, kinds]
+  Store<Tally> pairs_by_kind_;                    // [pairs, directions, kinds]
+  Undo undo_;
 };
 
 }  // namespace metatgn

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "counts/sparse.h"
 #include "plan/numbering.h"
+#include "state/lists.h"
 
 namespace metatgn {
 
@@ -24,12 +24,12 @@ class Graph {
   }
 
   // Returns the number of the pair. Pairs are numbered from 0 as they first meet.
-  int32_t add(int32_t u, int32_t v) {
+  int32_t add(Undo& undo, int32_t u, int32_t v) {
     const size_t known = pairs_.keys().size();
-    const int32_t pair = pairs_(key(u, v));
+    const int32_t pair = pairs_(undo, key(u, v));
     if (static_cast<size_t>(pair) == known) {
-      links_[u].push_back({v, pair});
-      if (v != u) links_[v].push_back({u, pair});
+      links_.push_back(undo, u, {v, pair});
+      if (v != u) links_.push_back(undo, v, {u, pair});
     }
     return pair;
   }
@@ -49,7 +49,7 @@ class Graph {
     return is_listed_ ? listed_[other] - 1 : pairs_.find(key(viewer_, other));
   }
 
-  size_t degree(int32_t node) const { return links_[node].size(); }
+  size_t degree(int32_t node) const { return links_.size(node); }
 
   // What a path is multiplied by as it passes a node: one over the root of the degree.
   float degree_weight(int32_t node) const {
@@ -58,8 +58,11 @@ class Graph {
 
   // At most that many of a node's neighbours, in the order of their first meeting, up to the
   // newest.
-  std::span<const Link> newest(int32_t node, size_t most) const {
-    return std::span(links_[node]).last(std::min(most, degree(node)));
+  std::span<const Link> newest(int32_t node, size_t most) const { return links_.last(node, most); }
+
+  template <class Visit>
+  void state(Visit& visit) {
+    pairs_.state(visit), visit(links_);
   }
 
  private:
@@ -68,7 +71,7 @@ class Graph {
   }
 
   Numbering<uint64_t> pairs_;
-  std::vector<std::vector<Link>> links_;
+  Lists<Link> links_;
 
   int32_t viewer_ = 0;
   bool is_listed_ = false;

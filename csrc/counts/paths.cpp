@@ -26,29 +26,25 @@ float rounded(double stamp) { return static_cast<float>(std::clamp(stamp, -1e30,
 
 }  // namespace
 
-std::span<const Paths::Visit> Paths::Sequence::latest(size_t most) const {
-  return std::span(kept).last(std::min(most, kept.size()));
-}
-
-void Paths::Sequence::push(Visit visit) {
-  if (kept.size() == 2 * kKept) {
-    kept.erase(kept.begin(), kept.begin() + kKept);
-    dropped += kKept;
-  }
-  kept.push_back(visit);
-}
-
 void Paths::resize(size_t nodes) {
   sequences_.resize(nodes);
+  dropped_.resize(nodes);
   reach_.resize(nodes);
 }
 
-void Paths::add(int32_t u, int32_t v, double stamp) {
+void Paths::add(Undo& undo, int32_t u, int32_t v, double stamp) {
   if (u == v) return;
-  Sequence &of_u = sequences_[u], &of_v = sequences_[v];
-  const uint32_t position = of_u.size();
-  of_u.push({v, of_v.size(), rounded(stamp)});
-  of_v.push({u, position, rounded(stamp)});
+  const uint32_t position = events(u);
+  push(undo, u, {v, events(v), rounded(stamp)});
+  push(undo, v, {u, position, rounded(stamp)});
+}
+
+void Paths::push(Undo& undo, int32_t node, Visit visit) {
+  if (sequences_.size(node) == 2 * kKept) {
+    sequences_.keep_last(undo, node, kKept);
+    dropped_.edit(undo, node) += kKept;
+  }
+  sequences_.push_back(undo, node, visit);
 }
 
 void Paths::spread(const Graph& graph, int32_t u, double stamp) {
@@ -61,7 +57,7 @@ void Paths::spread(const Graph& graph, int32_t u, double stamp) {
 
 void Paths::find_latest(int32_t u) {
   latest_.clear();
-  const auto visits = sequences_[u].latest(kScanned);
+  const auto visits = sequences_.last(u, kScanned);
   for (auto visit = visits.rbegin(); visit != visits.rend() && latest_.size() < kLatest; ++visit) {
     if (std::ranges::find(latest_, visit->node, &Visit::node) == latest_.end())
       latest_.push_back(*visit);
@@ -76,7 +72,7 @@ void Paths::reach_peers(const Graph& graph, int32_t u, float stamp) {
   Four by_place{1, 1, 1, 1};
   for (const Visit& neighbor : latest_) {
     const Four weight = faded(by_place * graph.degree_weight(neighbor.node), neighbor);
-    for (const Visit& visit : sequences_[neighbor.node].latest(kVisitors)) {
+    for (const Visit& visit : sequences_.last(neighbor.node, kVisitors)) {
       if (visit.node != u) reach_.at(visit.node).peer += faded(weight, visit);
     }
     by_place *= Four{0.6f, 0.92f, 1, 1};
@@ -103,18 +99,18 @@ void Paths::reach_from_similar(const Graph& graph) {
 }
 
 void Paths::reach_windows(const Graph& graph, int32_t u) {
-  const auto& own = sequences_[u].kept;
+  const auto own = sequences_[u];
   const int32_t second_last = own.size() > 1 ? own[own.size() - 2].node : -1;
   const int32_t third_last = own.size() > 2 ? own[own.size() - 3].node : -1;
   Four by_place{1, 1, 1, 1};
   for (size_t place = 0; place < std::min(latest_.size(), kWindowed); ++place) {
     const bool is_last = place == 0;
-    const auto visits = sequences_[latest_[place].node].latest(is_last ? kKept : kWindows);
+    const auto visits = sequences_.last(latest_[place].node, is_last ? kKept : kWindows);
     const Four weight = by_place / (visits.size() + 4.0f);
     for (const Visit& visit : visits) {
-      const auto& [theirs, dropped] = sequences_[visit.node];
-      if (visit.twin < dropped) continue;
-      const size_t at = visit.twin - dropped;
+      const auto theirs = sequences_[visit.node];
+      const size_t at = size_t{visit.twin} - dropped_[visit.node];
+      if (at >= theirs.size()) continue;  // It is among those dropped.
       const bool two_match = is_last && at > 0 && theirs[at - 1].node == second_last;
       const bool three_match = two_match && at > 1 && theirs[at - 2].node == third_last;
       const float is_own = is_last && visit.node == u;

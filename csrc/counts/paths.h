@@ -22,7 +22,12 @@ class Paths {
   explicit Paths(Four rates) : rates_(rates) {}
 
   void resize(size_t nodes);
-  void add(int32_t u, int32_t v, double stamp);
+  void add(Undo& undo, int32_t u, int32_t v, double stamp);
+
+  template <class Visitor>
+  void state(Visitor& visit) {
+    visit(sequences_), visit(dropped_);
+  }
 
   // Count the paths from `u`, for `describe` to read.
   void spread(const Graph& graph, int32_t u, double stamp);
@@ -34,15 +39,6 @@ class Paths {
     int32_t node;
     uint32_t twin;
     float stamp;
-  };
-  // A node's latest events, in either direction.
-  struct Sequence {
-    std::vector<Visit> kept;
-    uint32_t dropped = 0;
-
-    uint32_t size() const { return dropped + static_cast<uint32_t>(kept.size()); }
-    std::span<const Visit> latest(size_t most) const;
-    void push(Visit visit);
   };
   // The paths that reach a node.
   struct Reach {
@@ -58,13 +54,16 @@ class Paths {
     Four similar{};
   };
 
+  uint32_t events(int32_t node) const { return dropped_[node] + sequences_.size(node); }
+  void push(Undo& undo, int32_t node, Visit visit);
   void find_latest(int32_t u);
   void reach_peers(const Graph& graph, int32_t u, float stamp);
   void reach_from_similar(const Graph& graph);
   void reach_windows(const Graph& graph, int32_t u);
 
   Four rates_;
-  std::vector<Sequence> sequences_;
+  Lists<Visit> sequences_;   // each node's latest events, in either direction
+  Store<uint32_t> dropped_;  // how many came before those
 
   std::vector<Visit> latest_;  // the distinct neighbours of u, newest first
   std::vector<std::pair<float, int32_t>> by_similarity_;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr float kBlank = std::numeric_limits<float>::quiet_NaN();
 constexpr int32_t kAnyone = -1;
+constexpr size_t kUndoable = 16384;  // events and records
 
 uint64_t key(int32_t src, int32_t dst) {
   return uint64_t{static_cast<uint32_t>(src)} << 32 | static_cast<uint32_t>(dst);
@@ -86,14 +87,14 @@ Profiles::Profiles(const std::array<double, 3>& scales,
 
 void Profiles::add(int32_t number, const Event& event, std::span<const float> values) {
   require(number >= 0 && event.src >= 0 && event.dst >= 0, "an event or a node is out of range");
-  require(event.tick >= newest_, "events are not in time order");
+  require(event.tick >= horizon_, "an event is too late");
   require(std::isfinite(event.stamp), "a stamp is not finite");
-  if (static_cast<size_t>(number) >= events_.size()) events_.resize(size_t{1} + number);
+  events_.resize(std::max(events_.size(), size_t{1} + number));
   require(events_[number].event.src < 0, "an event was added twice");
-  events_[number].event = event;
-  newest_ = event.tick;
-  uncounted_.push_back(number);
-  uncounted_values_.insert(uncounted_values_.end(), values.begin(), values.end());
+  events_.overwrite(number, 1)[0].event = event;
+  values_.resize(events_.size() * columns_);
+  std::ranges::copy(values, values_.overwrite(size_t{1} * number * columns_, columns_).begin());
+  uncounted_.push({event.tick, number});
 }
 
 void Profiles::add(const Record& record) {
@@ -112,38 +113,63 @@ std::array<int32_t, 3> Profiles::groups_of(const Event& event) {
   return groups;
 }
 
-void Profiles::count_next_event() {
-  const Event& event = events_[uncounted_.front()].event;
-  for (const size_t group : groups_of(event)) {
-    for (int32_t column = 0; column < columns_; ++column)
-      means_[group * columns_ + column].add(event.stamp, uncounted_values_[column], rates_);
-  }
-  horizon_ = std::max(horizon_, event.tick);
-  uncounted_.pop_front();
-  uncounted_values_.erase(uncounted_values_.begin(), uncounted_values_.begin() + columns_);
+// Each event and record is a mark of its own, once the newest events are near.
+void Profiles::advance_to(Tick tick) {
+  if (uncounted_.size() < kUndoable) undo_.mark();
+  undo_.keep(uncounted_.size() < kUndoable ? kUndoable : 0);
+  undo_.note([this, earlier = horizon_] { horizon_ = earlier; });
+  horizon_ = std::max(horizon_, tick);
 }
 
-void Profiles::count(const Waiting& waiting) {
-  const Record& record = waiting.record;
-  Labelled& labelled = events_[record.event];
-  horizon_ = std::max(horizon_, record.known);
-  const std::pair rank{record.rank, waiting.number};
-  if (rank < labelled.held) return;
-  for (const int32_t group : groups_of(labelled.event)) {
-    if (labelled.held.second >= 0)
-      labels_[group].remove(labelled.event.stamp, labelled.is_positive);
-    labels_[group].add(labelled.event.stamp, record.is_positive);
+bool Profiles::rewind(Tick tick) {
+  while (horizon_ >= tick && undo_.is_on()) undo_.rewind(1);
+  return horizon_ < tick;
+}
+
+void Profiles::count_next_event() {
+  const auto next = uncounted_.top();
+  uncounted_.pop();
+  advance_to(next.first);
+  undo_.note([this, next] { uncounted_.push(next); });
+  const Event& event = events_[next.second].event;
+  const auto values = values_.part(size_t{1} * next.second * columns_, columns_);
+  for (const size_t group : groups_of(event)) {
+    for (int32_t column = 0; column < columns_; ++column)
+      means_.edit(undo_, group * columns_ + column).add(event.stamp, values[column], rates_);
   }
-  labelled.held = rank;
-  labelled.is_positive = record.is_positive;
+}
+
+void Profiles::count_next_record() {
+  const Waiting next = waiting_.top();
+  waiting_.pop();
+  const auto& [record, number] = next;
+  advance_to(record.known);
+  undo_.note([this, next] { waiting_.push(next); });
+  const Labelled old = events_[record.event];
+  if (std::pair{record.rank, number} < std::pair{old.rank, old.record}) return;
+  events_.edit(undo_, record.event) = {old.event, record.rank, number, record.is_positive};
+  const auto groups = groups_of(old.event);
+  for (const int32_t group : groups) {
+    if (old.record >= 0) labels_[group].remove(old.event.stamp, old.is_positive);
+    labels_[group].add(old.event.stamp, record.is_positive);
+  }
+  undo_.note([this, groups, old, is_positive = record.is_positive] {
+    for (const int32_t group : groups) {
+      labels_[group].remove(old.event.stamp, is_positive);
+      if (old.record >= 0) labels_[group].add(old.event.stamp, old.is_positive);
+    }
+  });
 }
 
 void Profiles::describe(const Event& query, float* means, float* labels) {
   require(query.tick > horizon_, "a query would see its own future");
-  while (!uncounted_.empty() && events_[uncounted_.front()].event.tick < query.tick)
-    count_next_event();
-  for (; !waiting_.empty() && waiting_.top().record.known < query.tick; waiting_.pop())
-    count(waiting_.top());
+  // Both are counted in one order of time, so that going back stops as early as it can.
+  while (true) {
+    const Tick event = uncounted_.empty() ? query.tick : uncounted_.top().first;
+    const Tick record = waiting_.empty() ? query.tick : waiting_.top().record.known;
+    if (std::min(event, record) >= query.tick) break;
+    event <= record ? count_next_event() : count_next_record();
+  }
 
   auto starts = windows_;
   for (double& start : starts) start = query.stamp - start;

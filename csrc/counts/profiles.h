@@ -70,8 +70,11 @@ class Profiles {
   // The latest tick that has been counted. Only later ones can be described.
   Tick horizon() const { return horizon_; }
 
-  // Events come in time order, each under a number of its own. Records come in any order, after
-  // their events. Each counts from just after its tick.
+  // Take back whatever has been counted from this tick on. False if that reaches too far back.
+  bool rewind(Tick tick);
+
+  // Each event has a number of its own, and a tick from the horizon on. Records come in any order,
+  // after their events. Each counts from just after its tick.
   void add(int32_t number, const Event& event, std::span<const float> values);
   void add(const Record& record);
 
@@ -81,7 +84,8 @@ class Profiles {
  private:
   struct Labelled {
     Event event{kNever, 0, -1, -1};
-    std::pair<Tick, int64_t> held{kNever, -1};  // the rank and number of the record that holds
+    Tick rank = kNever;  // of the record that holds
+    int64_t record = -1;
     bool is_positive = false;
   };
   struct Waiting {
@@ -94,22 +98,27 @@ class Profiles {
   };
 
   std::array<int32_t, 3> groups_of(const Event& event);
+  void advance_to(Tick tick);
   void count_next_event();
-  void count(const Waiting& waiting);
+  void count_next_record();
 
   Four rates_{};
   std::array<double, KnownLabels::kWindows> windows_;
   int32_t columns_;
 
-  std::vector<Labelled> events_;  // by number
-  std::deque<int32_t> uncounted_;
-  std::deque<float> uncounted_values_;
-  std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting_;
+  template <class T>
+  using Heap = std::priority_queue<T, std::vector<T>, std::greater<>>;
+
+  Store<Labelled> events_;  // by number
+  Store<float> values_;     // [events, columns]
+  Heap<std::pair<Tick, int32_t>> uncounted_;
+  Heap<Waiting> waiting_;
   int64_t records_ = 0;
-  Tick newest_ = kNever, horizon_ = kNever;
+  Tick horizon_ = kNever;
+  Undo undo_;
 
   Numbering<uint64_t> groups_;
-  std::deque<Means> means_;  // [groups, columns]
+  Store<Means> means_;  // [groups, columns]
   std::deque<KnownLabels> labels_;
 };
 

@@ -13,7 +13,7 @@ class Sparse {
   void resize(size_t nodes) { places_.resize(nodes); }
 
   Value& at(int32_t node) {
-    if (!places_[node]) {
+    if (!places_.at(node)) {
       places_[node] = static_cast<int32_t>(values_.size());
       values_.emplace_back();
       nodes_.push_back(node);
@@ -21,7 +21,7 @@ class Sparse {
     return values_[places_[node]];
   }
 
-  const Value& operator[](int32_t node) const { return values_[places_[node]]; }
+  const Value& operator[](int32_t node) const { return values_[places_.at(node)]; }
   const std::vector<int32_t>& nodes() const { return nodes_; }
 
   void clear() {

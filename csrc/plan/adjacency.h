@@ -1,11 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "plan/copy.h"
+#include "state/lists.h"
 
 namespace metatgn {
 
@@ -21,15 +22,14 @@ class Adjacency {
   static constexpr size_t kAll = SIZE_MAX / 2;
 
   // A list may forget all but its last `kept` events.
-  explicit Adjacency(size_t kept) : kept_(kept) {}
+  explicit Adjacency(size_t kept)
+      : kept_(kept), most_(kept == kAll ? kAll : std::bit_ceil(kept + kept / 2 + 1)) {}
 
   void resize(size_t lists) { lists_.resize(lists); }
 
-  void add(int32_t list, const Neighbor& neighbor) {
-    auto& events = lists_[list];
-    if (events.size() == events.capacity() && events.size() > kept_ + kept_ / 2)
-      events.erase(events.begin(), events.end() - kept_);
-    events.push_back(neighbor);
+  void add(Undo& undo, int32_t list, const Neighbor& neighbor) {
+    if (lists_.size(list) >= most_) lists_.keep_last(undo, list, kept_);
+    lists_.push_back(undo, list, neighbor);
   }
 
   // The last `count` neighbours released before `tick`, or all if there are fewer. Oldest first.
@@ -42,9 +42,14 @@ class Adjacency {
     return found.last(std::min(count, found.size()));
   }
 
+  template <class Visit>
+  void state(Visit& visit) {
+    visit(lists_);
+  }
+
  private:
-  size_t kept_;
-  std::vector<std::vector<Neighbor>> lists_;
+  size_t kept_, most_;
+  Lists<Neighbor> lists_;
 };
 
 }  // namespace metatgn

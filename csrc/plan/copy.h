@@ -21,6 +21,7 @@ struct Copy {
 struct Queue {
   std::deque<Copy> copies;
   Tick last = kNever;  // the latest release ever queued
+  int64_t taken = 0;   // how many have left it
 
   bool has_due(size_t count, Tick now) const {
     return copies.size() >= count && copies[count - 1].release < now;
@@ -29,6 +30,7 @@ struct Queue {
   Copy pop() {
     const Copy copy = copies.front();
     copies.pop_front();
+    ++taken;
     return copy;
   }
 };

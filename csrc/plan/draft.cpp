@@ -122,7 +122,7 @@ void number_events(const Draft& draft, const Indices& numbers, Plan& plan) {
     lists.ages[at] = read.age;
   });
   for (const auto& query : draft.queries) plan.query_ages.push_back(query.age);
-  plan.events = events.keys();
+  plan.events.assign(events.keys().begin(), events.keys().end());
 }
 
 // All of a plan that is about rows.
@@ -155,7 +155,7 @@ void number_rows(const Draft& draft, const Indices& numbers, const Layout& layou
     plan.commit_rows.push_back(row(commit.state) - commit.message * static_cast<int32_t>(updates));
   }
 
-  plan.loads = slots.keys();
+  plan.loads.assign(slots.keys().begin(), slots.keys().end());
   const auto loaded = static_cast<int32_t>(plan.loads.size());
   for (auto* rows : {&plan.update_inputs, &plan.update_neighbors.rows, &plan.query_rows,
                      &plan.neighbors.rows, &plan.commit_rows}) {

@@ -49,6 +49,8 @@ History::History(const Scales& scales) {
 
 void History::resize(size_t nodes) {
   nodes_.resize(nodes);
+  recent_.resize(nodes);
+  successors_.resize(nodes);
   near_.resize(nodes);
 }
 
@@ -58,13 +60,16 @@ const History::Tally* History::find(int32_t u, int32_t v) const {
 }
 
 void History::add(int32_t u, int32_t v, double stamp) {
-  const size_t pair = pair_numbers_(key(u, v));
-  const bool first = pair == pairs_.size() && (u == v || !find(v, u));
-  if (pair == pairs_.size()) pairs_.emplace_back();
-  for (Tally* tally : {&pairs_[pair], &nodes_[u].sent, &nodes_[v].received}) count(*tally, stamp);
+  const bool first = !find(u, v) && !find(v, u);
+  const size_t pair = pair_numbers_(undo_, key(u, v));
+  pairs_.resize(std::max(pairs_.size(), pair + 1));
+  count(pairs_.edit(undo_, pair), stamp);
+  count(nodes_.edit(undo_, v).received, stamp);
+  Node& source = nodes_.edit(undo_, u);
+  count(source.sent, stamp);
   meet(u, v, stamp, first);
   if (v != u) meet(v, u, stamp, first);
-  follow(nodes_[u], v);
+  follow(source, v);
 }
 
 void History::count(Tally& tally, double stamp) const {
@@ -76,14 +81,15 @@ void History::count(Tally& tally, double stamp) const {
 }
 
 void History::meet(int32_t node, int32_t other, double stamp, bool first) {
-  if (first) count(nodes_[node].met, stamp);
-  auto& recent = nodes_[node].recent;
-  auto place = std::find(recent.begin(), recent.end(), other);
-  if (place == recent.end()) {
-    if (recent.size() < kRecent) recent.push_back(other);
-    place = recent.end() - 1;
+  if (first) count(nodes_.edit(undo_, node).met, stamp);
+  const auto known = recent_[node];
+  size_t place = std::ranges::find(known, other) - known.begin();
+  if (place == known.size()) {
+    if (place < kRecent) recent_.push_back(undo_, node, other);
+    place = std::min(place, kRecent - 1);
   }
-  std::copy_backward(recent.begin(), place, place + 1);
+  const auto recent = recent_.edit(undo_, node);
+  std::shift_right(recent.begin(), recent.begin() + place + 1, 1);
   recent[0] = other;
 }
 
@@ -91,14 +97,14 @@ void History::meet(int32_t node, int32_t other, double stamp, bool first) {
 void History::follow(Node& source, int32_t v) {
   auto& [last, before] = source.trail;
   if (last >= 0) {
-    auto& successors = nodes_[last].successors;
+    const auto successors = successors_.edit(undo_, last);
     for (auto& [node, weight] : successors)
       weight = std::max(weight * kSuccessorDecay, kLeastWeight);
     if (auto known = std::ranges::find(successors, v, &Successor::node);
         known != successors.end()) {
       known->weight += 1;
     } else if (successors.size() < kSuccessors) {
-      successors.push_back({v, 1});
+      successors_.push_back(undo_, last, {v, 1});
     } else {
       *std::ranges::min_element(successors, {}, &Successor::weight) = {v, 1};
     }
@@ -107,12 +113,12 @@ void History::follow(Node& source, int32_t v) {
 }
 
 void History::spread(int32_t u, bool clear) {
-  const auto& recent = nodes_[u].recent;
-  for (size_t i = 0; i < recent.size(); ++i) near_[recent[i]].direct = clear ? 0 : kByPlace[i];
+  const auto recent = recent_.last(u, kRecent);
+  for (size_t i = 0; i < recent.size(); ++i) near_.at(recent[i]).direct = clear ? 0 : kByPlace[i];
   for (size_t i = 0; i < std::min(recent.size(), kFew); ++i) {
-    const auto& further = nodes_[recent[i]].recent;
+    const auto further = recent_.last(recent[i], kRecent);
     for (size_t j = 0; j < further.size(); ++j) {
-      float& indirect = near_[further[j]].indirect;
+      float& indirect = near_.at(further[j]).indirect;
       indirect = clear ? 0 : indirect + kByPlace[i] * kByPlace[j];
     }
   }
@@ -159,12 +165,12 @@ float* History::describe(const Node& node, double stamp, float* features) const 
 
 // Where there are two id spaces, paths of three links are the shortest but for u - v itself.
 float* History::describe_neighbors(int32_t u, int32_t v, float* features) const {
-  const auto& recent = nodes_[v].recent;
+  const auto recent = recent_.last(v, kRecent);
   float back = 0, common = 0, three_links = 0;
   for (size_t i = 0; i < recent.size(); ++i) {
     if (recent[i] == u) back = kByPlace[i];
-    common += near_[recent[i]].direct * kByPlace[i];
-    three_links += near_[recent[i]].indirect * kByPlace[i];
+    common += near_.at(recent[i]).direct * kByPlace[i];
+    three_links += near_.at(recent[i]).indirect * kByPlace[i];
   }
   for (float feature : {static_cast<float>(u == v), near_[v].direct, back}) *features++ = feature;
   for (float paths : {near_[v].indirect, common, three_links}) *features++ = log_count(8 * paths);
@@ -174,9 +180,9 @@ float* History::describe_neighbors(int32_t u, int32_t v, float* features) const 
 float* History::describe_trail(int32_t u, int32_t v, float* features) const {
   for (const int32_t visited : nodes_[u].trail) {
     float own = 0, all = 1;
-    for (size_t i = 0; visited >= 0 && i < nodes_[visited].successors.size(); ++i) {
-      const auto [node, weight] = nodes_[visited].successors[i];
-      all += weight, own += node == v ? weight : 0;
+    if (visited >= 0) {
+      for (const auto [node, weight] : successors_[visited])
+        all += weight, own += node == v ? weight : 0;
     }
     *features++ = log_count(own);
     *features++ = std::sqrt(own / all);

@@ -3,11 +3,11 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <span>
 #include <vector>
 
 #include "plan/numbering.h"
+#include "state/lists.h"
 
 namespace metatgn {
 
@@ -28,6 +28,13 @@ class History {
   void resize(size_t nodes);
   void add(int32_t u, int32_t v, double stamp);
 
+  Undo& undo() { return undo_; }
+  template <class Visit>
+  void state(Visit& visit) {
+    visit(nodes_), visit(recent_), visit(successors_), pair_numbers_.state(visit), visit(pairs_);
+    near_.resize(nodes_.size());
+  }
+
   // kFeatures numbers for `u` and each of `others`. They are all zero where a node is -1.
   void describe(int32_t u, std::span<const int32_t> others, double stamp, float* features);
 
@@ -44,9 +51,7 @@ class History {
   };
   struct Node {
     Tally sent, received, met;                  // the last counts first meetings
-    std::vector<int32_t> recent;                // distinct neighbours, newest first
     std::array<int32_t, kTrail> trail{-1, -1};  // its last distinct destinations, newest first
-    std::vector<Successor> successors;          // where sources went after this destination
   };
   // Within `describe`, how near a node is to u in one hop and in two.
   struct Nearness {
@@ -66,10 +71,13 @@ class History {
   float* describe_trail(int32_t u, int32_t v, float* features) const;
 
   std::array<float, kScales> rates_;
-  std::vector<Node> nodes_;
+  Store<Node> nodes_;
+  Lists<int32_t> recent_;        // each node's distinct neighbours, newest first
+  Lists<Successor> successors_;  // where sources went after each destination
   Numbering<uint64_t> pair_numbers_;
-  std::deque<Tally> pairs_;
+  Store<Tally> pairs_;
   std::vector<Nearness> near_;
+  Undo undo_;
 };
 
 }  // namespace metatgn

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+
+#include "state/store.h"
 
 namespace metatgn {
 
@@ -14,7 +16,7 @@ class Numbering {
   explicit Numbering(size_t expected = 0) { rebuild(expected); }
 
   int32_t operator()(Key key) {
-    int32_t& cell = cells_[probe(key)];
+    int32_t& cell = cell_of(key);
     if (cell >= 0) return cell;
     const auto number = cell = static_cast<int32_t>(keys_.size());
     keys_.push_back(key);
@@ -22,28 +24,48 @@ class Numbering {
     return number;
   }
 
+  // The same, in a way that `undo` can take back.
+  int32_t operator()(Undo& undo, Key key) {
+    const size_t known = keys_.size();
+    const int32_t number = (*this)(key);
+    if (keys_.size() > known) {
+      // No other key has probed past the newest one's cell.
+      undo.note([this, key] { cell_of(key) = -1, keys_.resize(keys_.size() - 1); });
+    }
+    return number;
+  }
+
   // The number of a key, or -1 if it has none.
   int32_t find(Key key) const { return cells_[probe(key)]; }
 
-  const std::vector<Key>& keys() const { return keys_; }
+  const Store<Key>& keys() const { return keys_; }
+
+  template <class Visit>
+  void state(Visit& visit) {
+    visit(cells_), visit(keys_);
+    require(cells_.size() > 1 && std::has_single_bit(cells_.size()), cells_.kDamaged);
+  }
 
  private:
+  int32_t& cell_of(Key key) { return cells_.overwrite(probe(key), 1)[0]; }
+
   size_t probe(Key key) const {
-    size_t at = (static_cast<uint64_t>(key) * 0x9E3779B97F4A7C15u) >> (64 - bits_);
-    while (cells_[at] >= 0 && keys_[cells_[at]] != key) at = (at + 1) & (cells_.size() - 1);
+    const int32_t* cells = cells_.begin();
+    const size_t mask = cells_.size() - 1;
+    size_t at = (static_cast<uint64_t>(key) * 0x9E3779B97F4A7C15u) >> std::countl_zero(mask);
+    while (cells[at] >= 0 && keys_[cells[at]] != key) at = (at + 1) & mask;
     return at;
   }
 
   void rebuild(size_t room) {
-    while ((size_t{1} << bits_) < 2 * room) ++bits_;
-    cells_.assign(size_t{1} << bits_, -1);
+    cells_.resize(0);
+    cells_.resize(std::bit_ceil(std::max<size_t>(2 * room, 16)), -1);
     int32_t number = 0;
-    for (Key key : keys_) cells_[probe(key)] = number++;
+    for (Key key : keys_) cell_of(key) = number++;
   }
 
-  int bits_ = 4;
-  std::vector<int32_t> cells_;  // numbers, or -1
-  std::vector<Key> keys_;
+  Store<int32_t> cells_;  // numbers, or -1
+  Store<Key> keys_;
 };
 
 }  // namespace metatgn

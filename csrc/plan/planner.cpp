@@ -57,7 +57,8 @@ void Planner::grow(int64_t nodes) {
   const auto known = static_cast<int32_t>(states_.size());
   states_.resize(nodes * rules_.levels);
   for (int32_t i = known; i < nodes * rules_.levels; ++i) {
-    states_[i].row = states_[i].own = states_[i].other = i * parts();
+    State& state = states_.overwrite(i, 1)[0];
+    state.row = state.own = state.other = i * parts();
   }
   adjacency_.resize(states_.size());
   if (history_) history_->resize(nodes);
@@ -181,8 +182,8 @@ std::vector<float> Planner::describe(const Predictions& predictions, size_t coun
 void Planner::release_neighbors(Tick now) {
   while (for_neighbors_.has_due(1, now)) {
     const auto [release, stamp, src, dst, event, level] = for_neighbors_.pop();
-    adjacency_.add(index(src, level), {release, stamp, dst, event});
-    if (dst != src) adjacency_.add(index(dst, level), {release, stamp, src, event});
+    adjacency_.add(undo_, index(src, level), {release, stamp, dst, event});
+    if (dst != src) adjacency_.add(undo_, index(dst, level), {release, stamp, src, event});
     horizon_ = std::max(horizon_, release);
   }
 }
@@ -223,7 +224,7 @@ void Planner::feed_group(Step& step) {
     update(copy, copy.src, copy.dst);
     update(copy, copy.dst, copy.src);
   }
-  for (const auto& [at, state] : step.outputs) states_[at] = state;
+  for (const auto& [at, state] : step.outputs) states_.edit(undo_, at) = state;
   for (int32_t i = 0; i < group(); ++i) horizon_ = std::max(horizon_, for_memory_.pop().release);
 }
 
@@ -232,7 +233,7 @@ void Planner::count_predictions(Step& step) {
     if (++counters_[node] < rules_.period) continue;
     counters_[node] = 0;
     for (int32_t level = 0; level + 1 < rules_.levels; ++level) {
-      states_[index(node, level)] = states_[index(node, level + 1)];
+      states_.edit(undo_, index(node, level)) = states_[index(node, level + 1)];
       step.changed(index(node, level));
     }
   }
@@ -241,7 +242,7 @@ void Planner::count_predictions(Step& step) {
 
 void Planner::commit(Step& step) {
   for (int32_t at : step.changed.keys()) {
-    State& state = states_[at];
+    State& state = states_.edit(undo_, at);
     const int32_t slot = at * parts();
     if (rules_.gradient) {
       // An update that read neighbours keeps what it made of them, in place of the other end.
@@ -304,18 +305,31 @@ Draft::Range Planner::read_neighbors(Step& step, int32_t node, int32_t level, Ti
   return range;
 }
 
-std::vector<double> Planner::stamps() const {
-  std::vector<double> result;
-  result.reserve(states_.size());
-  for (const State& state : states_) result.push_back(state.stamp);
-  return result;
+Planner::Position Planner::position() const {
+  return {for_memory_.taken, for_neighbors_.taken, for_history_.taken, horizon_, history_horizon_};
 }
 
-void Planner::restore(std::span<const double> stamps, Tick horizon) {
-  require(!rules_.gradient, "a planner with gradient cannot be restored");
-  require(stamps.size() <= states_.size(), "there are more stamps than states");
-  for (size_t i = 0; i < stamps.size(); ++i) states_[i].stamp = stamps[i];
-  horizon_ = horizon;
+void Planner::resume(const Position& position) {
+  for_memory_ = {.taken = position[0]};
+  for_neighbors_ = {.taken = position[1]};
+  for_history_ = {.taken = position[2]};
+  horizon_ = position[3], history_horizon_ = position[4];
+}
+
+void Planner::mark() {
+  require(!rules_.gradient && rules_.period == 0, "this planner cannot go back");
+  undo_.mark();
+  if (history_) history_->undo().mark();
+}
+
+void Planner::rewind(size_t marks) {
+  undo_.rewind(marks);
+  if (history_) history_->undo().rewind(marks);
+}
+
+void Planner::keep(size_t marks) {
+  undo_.keep(marks);
+  if (history_) history_->undo().keep(marks);
 }
 
 }  // namespace metatgn

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -14,6 +15,7 @@
 #include "plan/draft.h"
 #include "plan/history.h"
 #include "plan/plan.h"
+#include "state/store.h"
 
 namespace metatgn {
 
@@ -80,10 +82,25 @@ class Planner {
   Tick horizon() const { return std::max(horizon_, history_horizon_); }
   size_t pending() const { return for_memory_.copies.size(); }
 
-  // The stamp of each state, NaN if it was never updated. With the table and the pending copies,
-  // this is all the memory of a planner without gradient or transitions.
-  std::vector<double> stamps() const;
-  void restore(std::span<const double> stamps, Tick horizon);
+  // How far it has come, by `FeedTarget`: the copies taken, and then the two horizons.
+  using Position = std::array<int64_t, 5>;
+  Position position() const;
+  // Empties the queues, which are then to be fed from that position on.
+  void resume(const Position& position);
+
+  // A planner without gradient or transitions can go back to a mark. See `Undo`.
+  void mark();
+  void rewind(size_t marks);
+  void keep(size_t marks);
+
+  // With the position and the table, this is all that such a planner knows.
+  template <class Visit>
+  void state(Visit& visit) {
+    keep(0);
+    visit(states_), adjacency_.state(visit);
+    if (history_) history_->state(visit);
+    counters_.resize(states_.size() / rules_.levels);
+  }
 
  private:
   struct State {
@@ -122,11 +139,12 @@ class Planner {
   void release_history(Tick now);
 
   Rules rules_;
-  std::vector<State> states_;  // [nodes, levels]
+  Store<State> states_;  // [nodes, levels]
   std::vector<int32_t> counters_;
   Adjacency adjacency_;  // [nodes, levels]
   Queue for_memory_, for_neighbors_;
   Tick horizon_ = kNever;
+  Undo undo_;
 
   // Ends of the events predicted at `tie_`. They are counted once the whole tie is predicted.
   Indices uncounted_;

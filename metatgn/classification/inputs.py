@@ -1,7 +1,6 @@
 """What the trees read of an event. Fitting and serving both get it here."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from metatgn import _core
 from metatgn.data.durations import after
 from metatgn.data.events import Events
 from metatgn.data.label_book import LabelBook, Labels
-from metatgn.memory.counting import CountedEvents, Counter
 from metatgn.scoring.timeline import Timeline
 
 Parts = dict[str, np.ndarray]
@@ -41,13 +39,13 @@ class Recipe:
 class Inputs:
     """Those of an event at time t come from the events before t and the labels known before t.
 
-    Queries in time order share the counting, and an earlier one starts it again.
+    Queries share the counting. It goes back for an earlier query or a late event, or if that is too
+    far it starts again.
     """
 
     def __init__(self, recipe: Recipe, timeline: Timeline, book: LabelBook) -> None:
         self.recipe, self._timeline, self._book = recipe, timeline, book
-        self._clock = clock = timeline.clock
-        self._counter = Counter(partial(_core.Counts, clock.count_scales), clock)
+        self._clock = timeline.clock
         self._profiles: _core.Profiles | None = None
 
     def of(self, events: Events) -> Parts:
@@ -55,8 +53,7 @@ class Inputs:
         timeline, recipe = self._timeline, self.recipe
         src, dst, time = events.src, events.dst, events.time
         means, labels = self.profiles(events)
-        counted = CountedEvents(timeline["src"], timeline["dst"], timeline["time"])
-        of_source, of_destination = self._counter.describe(counted, src, dst[:, None], time)
+        of_source, of_destination = timeline.plain_counts(src, dst[:, None], time)
         nothing = np.empty((len(events), 0), np.float32)
         return {
             "own": events.features,
@@ -76,7 +73,9 @@ class Inputs:
         return self._timeline.embeddings_of_ends(events.src, events.dst, events.time).numpy()
 
     def add_events(self, new: Events, first: int) -> None:
-        """Those that the log holds from the position `first` on. None of them may be late."""
+        """Those that the log holds from the position `first` on."""
+        if self._profiles and not self._profiles.rewind(self._clock.ticks(new.time).min() + 1):
+            self._profiles = None
         if self._profiles:
             self._add_events(replace(new, features=new.features[:, self.recipe.averaged]), first)
             own = Labels.of(new, first).filled()
@@ -84,10 +83,10 @@ class Inputs:
 
     def add_labels(self, records: Labels) -> None:
         if self._profiles:
-            self._add_labels(records, self._book.log.times()[records.event])
+            self._add_labels(records, self._book.log.times_of(records.event))
 
     def _profiles_before(self, tick: int) -> _core.Profiles:
-        if self._profiles is None or self._profiles.horizon >= tick:
+        if self._profiles is None or not self._profiles.rewind(tick):
             clock, recipe = self._clock, self.recipe
             scales, lag = clock.profile_scales, (recipe.lag or 0) / clock.mean_gap
             self._profiles = _core.Profiles(scales, scales, lag, len(recipe.averaged))
@@ -102,6 +101,8 @@ class Inputs:
     def _add_events(self, events: Events, first: int) -> None:
         assert self._profiles
         order, clock = np.argsort(events.time, stable=True), self._clock
+        if len(removed := self._book.log.removed):
+            order = order[~np.isin(first + order, removed)]
         numbers, time = (first + order).astype(np.int32), events.time[order]
         ends, values = (events.src[order], events.dst[order]), events.features[order]
         self._profiles.add_events(numbers, *ends, clock.ticks(time), clock.stamps(time), values)

@@ -56,7 +56,7 @@ class LabelSplit:
         is_known = records.known_at(event_time, delay or 0) < now
         lag = _usual_lag(records[is_known], event_time[is_known]) if delay is None else delay
         labels, known_then = (
-            some.by_event(len(time))[timeline["event"]] for some in (records, records[is_known])
+            some.by_event(len(book.log))[timeline["event"]] for some in (records, records[is_known])
         )
         if unlisted_negative:
             labels, known_then = np.nan_to_num(labels), np.nan_to_num(known_then)

@@ -29,6 +29,6 @@ def write_arrow(contents: Contents, name: str, table: pa.Table) -> None:
 
 
 def read_arrow(contents: Contents, name: str) -> pa.Table:
-    table = pa.ipc.open_file(contents.path(name).read_bytes()).read_all()
+    table = pa.ipc.open_file(pa.memory_map(str(contents.path(name)))).read_all()
     table.validate(full=True)
     return table

@@ -1,7 +1,9 @@
 """Known events that grow. Datasets and runs take in further rows by the same rules, here."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal, get_args
 
 import numpy as np
@@ -9,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metatgn.data import jumps
+from metatgn.data.blocks import Block, appended
 from metatgn.data.events import Events
 from metatgn.data.ids import canonical
 from metatgn.data.limits import check_limit
 from metatgn.data.nodes import Nodes
-from metatgn.data.repeats import NEW, pair_events
+from metatgn.data.repeats import NEW, pair_events, signatures
 from metatgn.data.rows import first_occurrences
 from metatgn.data.schema import Schema
 from metatgn.data.times import as_real
@@ -41,11 +44,16 @@ class Intake:
     """Events whose label a table of labels changed."""
     attributes: int = 0
     """Nodes whose attributes are new or changed."""
+    removed: int = 0
+    """Events that were taken back."""
     skipped_incomplete: int = 0
     """Rows that were left out for a blank end or time."""
     unmatched: int = 0
-    """Rows of a table of labels that name no event. They are not kept."""
+    """Rows of a table of labels or removals that name no event. They are not kept."""
     notes: tuple[str, ...] = field(default=(), compare=False)
+
+    def __add__(self, other: "Intake") -> "Intake":
+        return Intake(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -59,63 +67,101 @@ class Rounded:
 class EventLog:
     """A block of events in time order, and those that came after it, in order of arrival.
 
-    An event's position counts through both, and never changes.
+    An event's position counts through both, and never changes. A removed event keeps its own, but
+    no search finds it.
     """
 
     def __init__(
         self, first: Events, later: Events | None = None, rounded: Rounded | None = None
     ) -> None:
-        self.first, self.rounded = Events(**first.members()), rounded or Rounded()
-        later = Events.none(first.nodes, first.schema) if later is None else later
-        self._pieces, self._size = [later], len(first) + len(later)
-        self.nodes, self.schema = later.nodes, later.schema
+        self._blocks: tuple[Block, ...] = (Block(0, Events(**first.members()), is_sorted=True),)
+        self.rounded, self.nodes, self.schema = rounded or Rounded(), first.nodes, first.schema
+        self.removed = np.empty(0, int)
+        self.filled = np.empty(0, int)
+        """The events whose blank labels have been filled in since this log was made."""
         self.span: tuple[float, float] | None = None
         """The earliest and the newest time."""
         self._widen(first.time[[0, -1]] if len(first) else first.time)
-        self._widen(later.time)
         self._by_id: dict[str, int] = {}
         self._searched = False
+        if later is not None:
+            self._append(later)
 
     def __len__(self) -> int:
-        return self._size
+        """Removed events included."""
+        return self._blocks[-1].end
+
+    def copy(self) -> "EventLog":
+        other = copy.copy(self)
+        other._by_id = {}
+        return other
+
+    @property
+    def first(self) -> Events:
+        return self._blocks[0].events
 
     @property
     def later(self) -> Events:
-        if len(self._pieces) > 1:
-            self._pieces = [Events.join(self._pieces)]
-        return self._pieces[0]
+        return self._joined([block.events for block in self._blocks[1:]])
+
+    @property
+    def living(self) -> np.ndarray:
+        """The positions of the events that have not been removed."""
+        return np.delete(np.arange(len(self)), self.removed)
 
     def everything(self) -> Events:
-        return Events.join([self.first, self.later])
+        return self._joined([block.events for block in self._blocks])
 
     def with_features(self, columns: Sequence[int]) -> Events:
         """`everything` with only these columns of features, at a fraction of the memory."""
-        parts = self.first, self.later
+        parts = [block.events for block in self._blocks]
         return Events.join([replace(p, features=p.features[:, list(columns)]) for p in parts])
 
+    def since(self, position: int) -> Events:
+        """The events from this position on."""
+        last = self._blocks[-1]
+        if last.start == position:
+            return self._joined([last.events])
+        return self.take(np.arange(position, len(self)))
+
     def extend(self, nodes: Nodes, schema: Schema) -> None:
-        """Take an id table and a schema that have grown by something other than events."""
-        self._pieces.append(Events.none(nodes, schema))
+        """Take an id table and a schema that have grown."""
         self.nodes, self.schema = nodes, schema
 
     def times(self) -> np.ndarray:
-        return np.concatenate([self.first.time, self.later.time])
+        return np.concatenate([block.events.time for block in self._blocks])
+
+    def times_of(self, positions: np.ndarray) -> np.ndarray:
+        is_many = len(positions) > len(self) // 64
+        return self.times()[positions] if is_many else self.take(positions).time
 
     def take(self, positions: np.ndarray) -> Events:
-        if (np.diff(positions) < 0).any():
+        if (positions[1:] < positions[:-1]).any():
             rising, place = np.unique(positions, return_inverse=True)
             return self.take(rising).take(place)
-        cut = np.searchsorted(positions, len(self.first))
-        later = self.later.take(positions[cut:] - len(self.first))
-        return Events.join([self.first.take(positions[:cut]), later])
+        cuts = [0, *np.searchsorted(positions, [block.end for block in self._blocks])]
+        return self._joined(
+            [
+                block.events.take(positions[first:end] - block.start)
+                for block, (first, end) in zip(self._blocks, pairwise(cuts), strict=True)
+                if end > first
+            ]
+        )
 
     def at_times(self, time: np.ndarray) -> np.ndarray:
-        """The positions of the events at any of these times."""
-        start = np.searchsorted(self.first.time, time.min())
-        end = np.searchsorted(self.first.time, time.max(), "right")
-        in_first = start + np.flatnonzero(np.isin(self.first.time[start:end], time))
-        in_later = len(self.first) + np.flatnonzero(np.isin(self.later.time, time))
-        return np.concatenate([in_first, in_later])
+        """The rising positions of the events at any of these times."""
+        if not len(time):
+            return np.empty(0, int)
+        found = np.sort(np.concatenate([block.at_times(time) for block in self._blocks]))
+        return found[~np.isin(found, self.removed)] if len(self.removed) else found
+
+    def remove(self, positions: np.ndarray) -> None:
+        if len(positions):
+            self.removed, self.span = np.concatenate([self.removed, positions]), None
+            self._widen(np.delete(self.times(), self.removed))
+            if self._by_id and (ids := self.take(positions).event_ids) is not None:
+                for value in canonical(ids).to_pylist():
+                    self._by_id.pop(value, None)
 
     def check_times(self, time: np.ndarray, flag: str | None = None) -> None:
         if self.span:
@@ -192,16 +238,40 @@ class EventLog:
         late = int((new.time < self.span[1]).sum()) if self.span else 0
         intake = Intake(len(new), len(new.nodes) - len(self.nodes), len(rows) - len(new), late)
 
-        if self._by_id and new.event_ids is not None:
-            self._index(new.event_ids, len(self))
-        self._pieces.append(new)
-        self._size += len(new)
-        self.nodes, self.schema = new.nodes, new.schema
-        self._widen(new.time)
-        given = ~is_new & ~np.isnan(rows.labels_or_blanks())
-        if rows.labels is not None and given.any():
-            intake = self._fill_labels(matched[given], rows.labels[given], intake)
+        self._append(new)
+        if rows.labels is not None and len(new) < len(rows):
+            given = ~is_new & ~np.isnan(rows.labels)
+            intake = self._with_labels(matched[given], rows.labels[given], intake)
         return new, intake
+
+    def may_repeat(self, rows: Events) -> bool:
+        """Whether a row has the id, or else the ends and time, of an event or another row."""
+        if self.schema.event_id:
+            return bool((self._repeats_by_id(rows) != NEW).any())
+        near = self.take(self.at_times(rows.time))
+        own, known = (signatures(some.src, some.dst, some.time) for some in (rows, near))
+        return len(np.unique(own)) < len(own) or bool(np.isin(own, known).any())
+
+    def fill_labels(self, positions: np.ndarray, values: np.ndarray) -> int:
+        """Give these events these labels, where they have none. Returns how many had none."""
+        blank = np.isnan(self.take(positions).labels_or_blanks())
+        filled = np.unique(positions[blank])
+        self._blocks = tuple(b.with_labels(positions[blank], values[blank]) for b in self._blocks)
+        self.filled = np.concatenate([self.filled, filled])
+        return len(filled)
+
+    def _append(self, new: Events) -> None:
+        if self._by_id and new.event_ids is not None:
+            self._index(new.event_ids, np.arange(len(self), len(self) + len(new)))
+        if len(new):
+            self._blocks = appended(self._blocks, new)
+        self.extend(new.nodes, new.schema)
+        self._widen(new.time)
+
+    def _joined(self, parts: list[Events]) -> Events:
+        if len(parts) == 1 and parts[0].nodes is self.nodes and parts[0].schema is self.schema:
+            return parts[0]
+        return Events.join([*parts, Events.none(self.nodes, self.schema)])
 
     def _widen(self, time: np.ndarray) -> None:
         if len(time):
@@ -253,37 +323,40 @@ class EventLog:
     def find_ids(self, ids: pa.Array) -> np.ndarray:
         """The position of the event with each id, or `NEW`. Of equal ids, only the first counts."""
         # One search is quickest as a scan. A stream makes many, and they repay an index.
-        if self._searched and not self._by_id:
-            for start, known in self._known_ids():
-                self._index(known, start)
+        if self._searched:
+            self.index_ids()
         if self._by_id:
             return np.array([self._by_id.get(value, NEW) for value in ids.to_pylist()], np.int64)
         self._searched = True
         found = np.full(len(ids), NEW)
-        for start, known in self._known_ids():
+        for positions, known in self._known_ids():
             row = pc.index_in(known, ids, skip_nulls=True)
-            found[row.drop_null().to_numpy()] = start + np.flatnonzero(row.is_valid())
+            found[row.drop_null().to_numpy()] = positions[np.flatnonzero(row.is_valid())]
         return found
 
-    def _known_ids(self) -> list[tuple[int, pa.Array]]:
-        blocks = (0, self.first.event_ids), (len(self.first), self.later.event_ids)
-        return [(start, canonical(ids)) for start, ids in blocks if ids is not None]
+    def index_ids(self) -> None:
+        if not self._by_id:
+            for positions, known in self._known_ids():
+                self._index(known, positions)
 
-    def _index(self, ids: pa.Array, start: int) -> None:
-        self._by_id.update(zip(ids.to_pylist(), range(start, start + len(ids)), strict=True))
+    def _known_ids(self) -> Iterator[tuple[np.ndarray, pa.Array]]:
+        for block in self._blocks:
+            positions, ids = np.arange(block.start, block.end), block.events.event_ids
+            if ids is not None and len(self.removed):
+                is_living = ~np.isin(positions, self.removed)
+                positions, ids = positions[is_living], ids.filter(is_living)
+            if ids is not None:
+                yield positions, canonical(ids)
 
-    def _fill_labels(self, positions: np.ndarray, values: np.ndarray, intake: Intake) -> Intake:
-        labels = np.concatenate([self.first.labels_or_blanks(), self.later.labels_or_blanks()])
-        blank = np.isnan(labels[positions])
-        if blank.any():
-            labels[positions[blank]] = values[blank]
-            first, later = np.split(labels, [len(self.first)])
-            self.first = replace(self.first, labels=first)
-            self._pieces = [replace(self.later, labels=later)]
-        if differing := int((labels[positions] != values).sum()):
+    def _index(self, ids: pa.Array, positions: np.ndarray) -> None:
+        self._by_id.update(zip(ids.to_pylist(), positions.tolist(), strict=True))
+
+    def _with_labels(self, positions: np.ndarray, values: np.ndarray, intake: Intake) -> Intake:
+        intake = replace(intake, labels=self.fill_labels(positions, values))
+        if differing := int((self.take(positions).labels_or_blanks() != values).sum()):
             note = (
                 f"{differing:,} known event(s) came with another label, and keep their own. To "
                 "correct a run's labels, use update --labels."
             )
             intake = replace(intake, notes=(note,))
-        return replace(intake, labels=len(np.unique(positions[blank])))
+        return intake

@@ -38,7 +38,9 @@ def exported(book: LabelBook) -> pa.Table:
     if holding.dated.any():
         columns.append((KNOWN_AT, _known_at(holding[holding.dated], events)))
     names, arrays = zip(*columns, strict=True)
-    return pa.table(list(arrays), distinct_names(names)).take(np.argsort(events.time, stable=True))
+    living = book.log.living
+    order = living[np.argsort(events.time[living], stable=True)]
+    return pa.table(list(arrays), distinct_names(names)).take(order)
 
 
 def _features(events: Events) -> list[tuple[str, pa.Array]]:

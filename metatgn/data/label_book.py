@@ -105,11 +105,16 @@ class LabelBook:
     """The table that the head was fitted to. It takes the place of the own labels that events had
     then, with a blank where it has none."""
 
-    def records(self) -> Labels:
-        own = self._own()
-        replaced = np.zeros(len(own), bool)
-        replaced[self.given.event] = True
-        return Labels.join([own[~replaced], self.given, self.reported]).filled()
+    def records(self, events: np.ndarray | None = None) -> Labels:
+        """Of these events, by default of all that have not been removed."""
+        if events is None:
+            own, given, reported = self._own(), self.given, self.reported
+        else:
+            some = self.log.take(events := np.unique(events))
+            own = Labels.undated(events, some.labels_or_blanks(), some.time)
+            given, reported = (r[np.isin(r.event, events)] for r in (self.given, self.reported))
+        records = Labels.join([own[~np.isin(own.event, given.event)], given, reported]).filled()
+        return records[~np.isin(records.event, self.log.removed)]
 
     def with_table(self, table: Labels) -> "LabelBook":
         """With this table in place of the events' own labels."""
@@ -126,15 +131,15 @@ class LabelBook:
         A list of `only_positives` undoes no correction, so it may be sent again. With
         `unlisted_negative`, every event that still has no label gets a 0.
         """
-        records, table = self.records(), table.filled()
-        earlier = records[np.isin(records.event, table.event)]
+        table = table.filled()
+        earlier = self.records(table.event)
         dated, undated = table[table.dated].without(earlier), table[~table.dated]
         if only_positives:
             undated = undated[~np.isin(undated.event, earlier.event[earlier.value == 1])]
         parts = [dated, self._changes(undated, earlier.holding())]
         if unlisted_negative:
-            time, labelled = self.log.times(), np.concatenate([records.event, table.event])
-            unlisted = np.setdiff1d(np.arange(len(time)), labelled)
+            time, labelled = self.log.times(), np.concatenate([self.records().event, table.event])
+            unlisted = np.setdiff1d(self.log.living, labelled)
             parts.append(Labels.undated(unlisted, np.zeros(len(unlisted)), time[unlisted]))
         new = Labels.join(parts)
         self.reported = Labels.join([self.reported, new])

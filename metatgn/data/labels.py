@@ -9,14 +9,12 @@ import pyarrow.compute as pc
 
 from metatgn.data import cells, decimals
 from metatgn.data.event_log import EventLog
-from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.label_book import Labels
-from metatgn.data.names import EVENT_NAMES, USUAL, name_key
-from metatgn.data.new_rows import read_rows
-from metatgn.data.repeats import NEW
+from metatgn.data.listings import id_column, named_events, open_listing
+from metatgn.data.names import USUAL
 from metatgn.data.schema import Schema
-from metatgn.data.sources import Source, is_empty_file, open_table, read_ids
-from metatgn.data.tables import MemoryTable, Table
+from metatgn.data.sources import Source
+from metatgn.data.tables import Table
 from metatgn.errors import InputError
 
 KNOWN_AT = "known_at"
@@ -40,11 +38,11 @@ def read_labels(
     `known_at` names the column that says when each label became known, if not `KNOWN_AT`.
     """
     schema = log.schema
-    table = _opened(source, schema, known_at, reading.get("encoding"))
+    table = open_listing(source, schema, known_at or KNOWN_AT, reading.get("encoding"))
     known = table.find(known_at or KNOWN_AT)
     if known_at and not known:
         raise table.missing(f"column {known_at}", "Check --known-at.")
-    key = schema.event_id and (table.find(schema.event_id) or table.find("id"))
+    key = id_column(table, schema)
     label = _label_column(table, schema, key, known)
     columns = table.read(
         [name for name in dict.fromkeys([label, key, known]) if name] or table.names
@@ -58,11 +56,7 @@ def read_labels(
             values = cells.read_numbers(columns[label], decimal)
             unusable = ~(np.isnan(values) | np.isin(values, [0, 1]))
             cells.refuse(unusable, columns[label], "is no label, which must be 0, 1 or blank.")
-    if key:
-        with table.locating_errors(key):
-            rows, events = _matched_by_id(columns[key], log)
-    else:
-        rows, events = _matched_by_ends(source, log, reading)
+    rows, events = named_events(table, columns, source, log, reading)
     unmatched = len(columns) - len(np.unique(rows))
     if unmatched and not len(rows):
         raise InputError(
@@ -70,7 +64,7 @@ def read_labels(
             "the events in first."
         )
 
-    labels = Labels.undated(events, values[rows], log.times()[events])
+    labels = Labels.undated(events, values[rows], log.times_of(events))
     if known:
         with table.locating_errors(known):
             labels = _dated(labels, rows, columns[known], schema, decimal, reading)
@@ -90,21 +84,6 @@ def read_labels(
     return LabelTable(labels[~repeats], unmatched, label is None)
 
 
-def _opened(source: Source, schema: Schema, known_at: str | None, encoding: str | None) -> Table:
-    if isinstance(source, list | tuple | np.ndarray) and all(map(np.isscalar, source)):
-        return MemoryTable({"id": list(source)})
-    if is_empty_file(source):
-        return MemoryTable({"id": [], "src": [], "dst": [], "time": [], "label": []})
-    own = {name_key(name) for name in schema.header if not name.isdigit()}
-    expected = EVENT_NAMES | own | {"id", name_key(known_at or KNOWN_AT)}
-    table = open_table(source, expected, encoding)
-    is_named = schema.event_id and (table.find(schema.event_id) or table.find("id"))
-    if schema.event_id and not is_named and (len(table.names) == 1 or not table.has_header):
-        ids = read_ids(source, names=[schema.event_id], encoding=encoding)
-        return MemoryTable({"id": ids}, table.title)
-    return table
-
-
 def _label_column(table: Table, schema: Schema, key: str | None, known: str | None) -> str | None:
     """None for a list of positives, which has no columns but those that name and date them."""
     usual = [name for name in (schema.label, *USUAL["label"][0]) if name and not name.isdigit()]
@@ -120,33 +99,6 @@ def _label_column(table: Table, schema: Schema, key: str | None, known: str | No
         f"it has only their {'ids' if key else 'ends and times'}, and perhaps the time "
         "at which each became known, named by --known-at.",
     )
-
-
-def _matched_by_id(column: pa.ChunkedArray, log: EventLog) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that name an event, and those events."""
-    codes, ids = read_id_column(column)
-    ids = canonical(ids)
-    distinct = pc.unique(ids)
-    events = log.find_ids(distinct)[pc.index_in(ids, distinct).to_numpy()][codes]
-    rows = np.flatnonzero(events != NEW)
-    return rows, events[rows]
-
-
-def _matched_by_ends(
-    source: Source, log: EventLog, reading: dict[str, Any]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same. A row is listed once for each event with its ends and time."""
-    import pandas as pd
-
-    rows = read_rows(source, log.schema, log.nodes, features=False, **reading)
-    near = log.at_times(rows.time) if len(rows) else np.empty(0, int)
-    kind = np.result_type(rows.time, log.first.time, log.later.time)
-    listed, held = (
-        pd.DataFrame({"src": events.src, "dst": events.dst, "time": events.time.astype(kind)})
-        for events in (rows, log.take(near))
-    )
-    pairs = listed.assign(row=listed.index).merge(held.assign(event=near))
-    return pairs["row"].to_numpy(), pairs["event"].to_numpy()
 
 
 def _dated(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from metatgn.data import cells, decimals, layouts, names
 from metatgn.data.dataset import Dataset
-from metatgn.data.events import blanks
+from metatgn.data.events import blanks, features_in_terms_of
 from metatgn.data.ids import canonical, read_id_column
 from metatgn.data.layouts import ATTRIBUTE_OPTIONS, TableOptions
 from metatgn.data.limits import check_limit
@@ -40,6 +40,18 @@ class Attributes:
         """The nodes whose features differ from those in `earlier`, which has the same columns."""
         old, new = replace(earlier, nodes=self.nodes).of_all_nodes(), self.of_all_nodes()
         return np.flatnonzero(((new != old) & ~(np.isnan(new) & np.isnan(old))).any(1))
+
+    def with_rows(
+        self, others: Nodes, numbers: np.ndarray, raw: np.ndarray, described: Sequence[Column]
+    ) -> "Attributes":
+        """With the rows of some nodes of another id table, in the columns that both have."""
+        own, nodes = self.nodes.number_like(others, numbers)
+        values, columns = features_in_terms_of(raw, described, self.schema.node_features)
+        result = Attributes(nodes, replace(self.schema, node_features=columns), self.values)
+        features = result.of_all_nodes()
+        shared = np.isin([c.title for c in columns], [c.title for c in described])
+        features[np.ix_(own, shared)] = values[:, shared]
+        return replace(result, values=features)
 
     def with_table(self, source: Source, side: Side | None, options: TableOptions) -> "Attributes":
         """Its rows take the place of known ones. A node that has no event yet is kept."""

@@ -19,6 +19,9 @@ from metatgn.errors import InputError
 
 Side = Literal["src", "dst"]
 
+_FEW = 256
+"""So many ids are looked up sooner than a table that keeps growing is joined."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Block:
@@ -76,7 +79,11 @@ class Nodes:
 
     def ids(self, numbers: np.ndarray | Sequence[int]) -> pa.Array:
         """The ids of these nodes, as they were typed."""
-        keys = self._all_keys.take(np.asarray(numbers, np.int64))
+        numbers = np.asarray(numbers, np.int64)
+        if len(numbers) > _FEW or len(self._blocks) < 2:
+            keys = self._all_keys.take(numbers)
+        else:
+            keys = pa.array([self._key(number) for number in numbers.tolist()], TEXT)
         return pc.utf8_slice_codeunits(keys, 1).cast(pa.string())
 
     def ids_or_blanks(self, numbers: np.ndarray) -> pa.Array:
@@ -126,6 +133,10 @@ class Nodes:
     def _all_keys(self) -> pa.Array:
         keys = [block.keys for block in self._blocks] or [pa.array([], TEXT)]
         return keys[0] if len(keys) == 1 else pa.concat_arrays(keys)
+
+    def _key(self, number: int) -> str:
+        block = next(block for block in reversed(self._blocks) if block.start <= number)
+        return block.keys[number - block.start].as_py()
 
     def _number(self, ids: pa.Array, is_destination: np.ndarray) -> tuple[np.ndarray, "Nodes"]:
         keys = _keys(ids, is_destination & self.bipartite)

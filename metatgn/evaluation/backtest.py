@@ -137,16 +137,16 @@ def _lists(
     task: Task, timeline: Timeline, cut: float, end: float, top: int, most_pairs: int
 ) -> Iterator[pd.DataFrame]:
     """For each source that is known at the cut and has a target before the end."""
-    pairs, candidates = task.pairs, timeline.seen("dst", cut)
+    pairs, candidates = task.pairs, timeline.events.seen("dst", cut)
     start, stop = np.searchsorted(pairs.time, [cut, end])
-    sources = np.intersect1d(pairs.src[start:stop], timeline.seen("src", cut))
+    sources = np.intersect1d(pairs.src[start:stop], timeline.events.seen("src", cut))
     if not len(candidates):
         return
     most = max(most_pairs // len(candidates), _FEWEST_SOURCES)
     sources = np.sort(sources[np.argsort(uniform(sources, 0))[:most]])
     past_src, past_dst = pairs.src[:start], pairs.dst[:start]
     age = (cut - pairs.time[:start]) / (end - cut)
-    baselines = HorizonBaselines(past_src, past_dst, age, candidates, timeline.nodes)
+    baselines = HorizonBaselines(past_src, past_dst, age, candidates, timeline.events.nodes)
     followed = np.unique(pair_keys(pairs.src[start:stop], pairs.dst[start:stop]))
     relevant = {"all": followed, "new": followed[~np.isin(followed, pair_keys(past_src, past_dst))]}
 
@@ -155,7 +155,7 @@ def _lists(
         block = sources[first : first + size]
         ranking = Ranking(timeline, block, candidates, cut)
         one_way, rivals = ranking.logits(0, len(block)), baselines.scores(block)
-        is_self = (block[:, None] == candidates) & (not timeline.has_self_loops)
+        is_self = (block[:, None] == candidates) & (not timeline.events.self_loops)
         for items, left_out in ("all", is_self), ("new", is_self | baselines.seen(block)):
             mask = torch.from_numpy(left_out)
             scores = {"model": ranking.finished(one_way.masked_fill(mask, -torch.inf), block, top)}

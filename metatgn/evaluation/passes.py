@@ -161,7 +161,7 @@ class EvaluationPass:
         timeline = Timeline(
             model, self.task, end=end, excluded_from_memory=others, batch_size=batch_size
         )
-        timeline.take_snapshot(self.start)  # Ranking goes through the events a second time.
+        timeline.bookmark(self.start)  # Ranking goes through the events a second time.
         return partial(timeline.scores, one_way=one_way)
 
     def score(self, scorer: Scorer, progress: Progress = silent) -> dict[str, Scores]:

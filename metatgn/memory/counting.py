@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from metatgn import _core
 from metatgn.clock import Clock
+from metatgn.memory.state import State
 
 
 class CountedEvents(NamedTuple):
@@ -24,14 +24,43 @@ class CountedEvents(NamedTuple):
 class Counter:
     """A query at time t counts exactly the events before t, or with `batched` their whole batches.
 
-    Queries in time order share the counts, and an earlier one starts them again from nothing.
+    Queries in time order share the counts. An earlier one takes back what it must, if that is
+    among the `undoable` newest events. Otherwise it starts again, from `start` or from nothing.
     """
 
     def __init__(
-        self, new: Callable[[], _core.Counts | _core.Baselines], clock: Clock, batched: int = 0
+        self, new: Callable[[], Any], clock: Clock, batched: int = 0, undoable: int = 0
     ) -> None:
-        self._new, self._clock, self._batch = new, clock, max(batched, 1)
+        """`new` makes `_core.Counts`, or `_core.Baselines`, which have no state and no undo."""
+        self._new, self._clock, self._batch, self._undoable = new, clock, max(batched, 1), undoable
         self._counts, self._counted = new(), 0
+        self.start: State | None = None
+
+    def forget_from(self, position: int) -> None:
+        """The events have changed, from this position on."""
+        if self.start and self.start.facts["counted"] > position:
+            self.start = None
+        self._go_back_to(position)
+
+    def state_before(self, events: CountedEvents, time: np.ndarray) -> State:
+        """`time` holds one time."""
+        self.describe(events, np.zeros(1), np.empty((1, 0)), time)
+        return State.of(self._counts.save(), counted=self._counted)
+
+    def _go_back_to(self, position: int) -> None:
+        surplus = self._counted - position
+        if surplus > 0 and self._undoable and surplus <= self._counts.undoable:
+            self._counts.rewind(surplus)
+            self._counted = position
+        elif surplus > 0:
+            self._counts, self._counted = self._new(), 0
+
+    def _come_near(self, position: int) -> None:
+        self._go_back_to(position)
+        if self.start and self._counted < self.start.facts["counted"] <= position:
+            self._counts = self._new()
+            self._counts.load(tuple(self.start.rooms()), self.start.sizes)
+            self._counted = self.start.facts["counted"]
 
     def describe(
         self, events: CountedEvents, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
@@ -39,13 +68,13 @@ class Counter:
         """The features of sources [n, ...] and of candidates [n, k, ...], at sorted times.
 
         `candidates` is [n, k], or [1, k] for all sources. -1 is a node with no events. Between
-        calls, `events` may only grow at its end.
+        calls, `events` may grow at its end. Any other change calls for `forget_from`.
         """
         clock = self._clock
         before = np.searchsorted(events.time, clock.ticks(time) if clock.integer else time)
         before -= before % self._batch
-        if before[0] < self._counted:
-            self._counts, self._counted = self._new(), 0
+        self._come_near(int(before[0]))
+        is_recent = before[-1] > len(events.time) - self._undoable
         due = slice(self._counted, before[-1])
         self._counted = sys.maxsize  # If this call is interrupted, the next starts again.
         features = self._counts.describe(
@@ -58,6 +87,7 @@ class Counter:
             candidates=np.asarray(candidates, np.int32),
             query_stamps=clock.stamps(time),
             threads=torch.get_num_threads(),
+            undoable=self._undoable if is_recent else 0,
         )
-        self._counted = before[-1]
+        self._counted = int(before[-1])
         return features

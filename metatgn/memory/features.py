@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from metatgn.memory import ops
+from metatgn.memory.state import State, as_rows
 
 
 class EventFeatures:
@@ -19,6 +20,17 @@ class EventFeatures:
     @property
     def width(self) -> int:
         return self._stored.shape[1]
+
+    def __len__(self) -> int:
+        return len(self._stored) + self._count
+
+    def state(self) -> State:
+        """The appended rows."""
+        return State.of([self._appended[: self._count].numpy()], count=self._count)
+
+    def restore(self, state: State) -> None:
+        self._appended = torch.from_numpy(as_rows(state.rooms()[0], np.float32, self.width))
+        self._count = state.facts["count"]
 
     def append(self, rows: np.ndarray) -> None:
         end = self._count + len(rows)

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from metatgn.feed import BLOCK, Feed
 from metatgn.memory import ops
 from metatgn.memory.features import EventFeatures
 from metatgn.memory.plan import Plan
+from metatgn.memory.state import State, as_rows
 from metatgn.memory.tower import Tower
 from metatgn.memory.upload import StagingBuffer, Uploader
 
@@ -49,6 +50,13 @@ class Step:
         """The level-1 state of each node asked for: [predictions, nodes, dim]."""
         rows = self.plan.query_rows
         return ops.gather(self.rows, rows.flatten()).view(*rows.shape, self.rows.shape[1])
+
+
+@dataclass(frozen=True)
+class _Mark:
+    position: list[int]
+    overwritten: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """For each step since, some slots of the table and what they held before it."""
 
 
 class Replay:
@@ -97,6 +105,7 @@ class Replay:
             "history": history,
         }
         self._held = {target: deque[Feed]() for target in used if used[target]}
+        self._marks = deque[_Mark]()
         self._uploader = None if self.table.is_cpu else Uploader(self.table.device)
 
     def grow(self, nodes: int) -> None:
@@ -113,10 +122,52 @@ class Replay:
             if target in only or not only:
                 held.extend(feed[first : first + BLOCK] for first in range(0, len(feed), BLOCK))
 
+    def drop_queued(self) -> dict[FeedTarget, int]:
+        """Forget the copies that have not taken effect. Returns how many each target has taken."""
+        position = self.planner.position
+        self.planner.resume(position)
+        for held in self._held.values():
+            held.clear()
+        taken = zip(get_args(FeedTarget), position, strict=False)
+        return {target: count for target, count in taken if target in self._held}
+
     @property
-    def pending(self) -> int:
-        """How many copies memory has been given and has not taken yet."""
-        return self.planner.pending + sum(map(len, self._held.get("memory", ())))
+    def marks(self) -> int:
+        return len(self._marks)
+
+    def mark(self) -> None:
+        """Note the present, for `rewind`. Only a replay without gradient or transitions can."""
+        self.planner.mark()
+        self._marks.append(_Mark(self.planner.position))
+
+    def keep_marks(self, newest: int) -> None:
+        self.planner.keep(newest)
+        while len(self._marks) > newest:
+            self._marks.popleft()
+
+    def rewind(self) -> None:
+        """Go back to the newest mark, and drop it. What was queued must be fed again."""
+        mark = self._marks.pop()
+        self.planner.rewind(1)
+        self.planner.resume(mark.position)
+        if mark.overwritten:
+            slots, rows = map(torch.cat, zip(*mark.overwritten, strict=True))
+            oldest = torch.from_numpy(np.unique(slots.cpu().numpy(), return_index=True)[1])
+            self.table[slots[oldest]] = rows[oldest]
+
+    def state(self) -> State:
+        """All but what is queued. It ends the marks."""
+        self.keep_marks(0)
+        planner = self.planner
+        arrays = self.table[: planner.slots].cpu().numpy(), *planner.save()
+        return State.of(arrays, position=planner.position, horizon=planner.horizon)
+
+    def restore(self, state: State) -> None:
+        table, *rooms = state.rooms()
+        self.planner.load(tuple(rooms), state.sizes[1:])
+        self.planner.resume(state.facts["position"])
+        rows = torch.from_numpy(as_rows(table, np.float32, self.tower.dim))
+        self.table = rows.to(self.table.device)
 
     def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """The history features that `plans` would give for these predictions, and nothing else."""
@@ -162,6 +213,8 @@ class Replay:
         """Run a plan that is on the tower's device, with the features of its events."""
         with torch.set_grad_enabled(self._gradient and plan.predictions > 0):
             rows = self.tower(self.table, features, plan)
+        if self._marks and len(slots := plan.commit_slots):
+            self._marks[-1].overwritten.append((slots, self.table.index_select(0, slots)))
         ops.put(rows, plan.commit_rows, self.table, plan.commit_slots)
         return Step(plan, rows, features, plan.loads.shape[0])
 

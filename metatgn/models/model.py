@@ -85,9 +85,10 @@ class Model(nn.Module):
             sources_only=config.blended,
         )
 
-    def counter(self, clock: Clock) -> Counter:
+    def counter(self, clock: Clock, undoable: int = 0) -> Counter:
         """Empty count features for this model."""
-        return Counter(partial(_core.Counts, clock.count_scales, self._kinds), clock, self._batched)
+        new = partial(_core.Counts, clock.count_scales, self._kinds)
+        return Counter(new, clock, self._batched, undoable)
 
     @property
     def _batched(self) -> int:

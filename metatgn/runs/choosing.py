@@ -22,7 +22,7 @@ def listed(ids: Ids, side: Side, nodes: Nodes) -> tuple[np.ndarray, Nodes]:
 
 
 def seen(timeline: Timeline, side: Side, time: float) -> np.ndarray:
-    numbers = timeline.seen(side, time)
+    numbers = timeline.events.seen(side, time)
     if not len(numbers):
         raise InputError("No event comes before that time. Pass a later --at.")
     return numbers
@@ -35,18 +35,16 @@ def only_described(attributes: Attributes, timeline: Timeline) -> np.ndarray:
     if not nodes.bipartite:
         columns = [column.side != "src" for column in attributes.schema.node_features]
         is_new = ~np.isnan(attributes.values[:, columns]).all(1)
-    is_new[timeline["src"]] = is_new[timeline["dst"]] = False
-    return np.flatnonzero(is_new).astype(np.int32)
+    described = np.flatnonzero(is_new).astype(np.int32)
+    return described[~timeline.events.have_events(described)]
 
 
 def self_pairs(timeline: Timeline, sources: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """The keys of the pairs of a node with itself, unless the run has met such events."""
-    both = sources[:0] if timeline.has_self_loops else sources[np.isin(sources, candidates)]
+    both = sources[:0] if timeline.events.self_loops else sources[np.isin(sources, candidates)]
     return pair_keys(both, both)
 
 
 def seen_pairs(timeline: Timeline, sources: np.ndarray, time: float) -> np.ndarray:
     """The keys of these sources' targets before `time`."""
-    src, dst = timeline.pairs_before(time)
-    asked = np.isin(src, sources)
-    return pair_keys(src[asked], dst[asked])
+    return pair_keys(*timeline.events.pairs_before(time, sources))

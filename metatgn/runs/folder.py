@@ -1,4 +1,4 @@
-"""A run's folder. Nothing else knows its files, or what its manifest holds.
+"""A run's folder. Nothing else knows what its manifest holds, or which files it lists.
 
 Format 1 kept only encoded features, of the run's own events and of those added later. Reading
 decodes them into approximate raw ones and renames two layers, so such a folder opens as it is.
@@ -6,6 +6,7 @@ decodes them into approximate raw ones and renames two layers, so such a folder 
 
 import json
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -29,6 +30,8 @@ from metatgn.data.events import Events
 from metatgn.data.label_book import LabelBook, Labels
 from metatgn.data.node_features import NewAttributes
 from metatgn.errors import StorageError
+from metatgn.runs import snapshot_file
+from metatgn.runs.holdings import Holdings
 from metatgn.scoring.timeline import Snapshot
 from metatgn.storage import MANIFEST, Contents, Folder, home, replacing, write_beside
 from metatgn.task.kinds import Kinds
@@ -38,7 +41,7 @@ from metatgn.task.task import Task, map_rows
 Tensors = dict[str, Tensor]
 
 _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-_MEMORY = "memory.safetensors"
+_REMOVED, _FORMAT_1_MEMORY = "removed.npy", "memory.safetensors"
 _NETWORK, _TREES, _VALIDATION_SCORES = "head.safetensors", "head.txt", "head-validation.npy"
 _ADDED, _FILLED_LABELS, _INHERITED = "added-", "filled-labels.npy", "inherited.npy"
 _DESCRIBED, _ATTRIBUTES = "described-nodes.npy", "described-attributes.npy"
@@ -48,6 +51,15 @@ _FORMAT_1_LAYERS = {
     "tower.summary.": "tower.neighbor_message.",
     "decoder.summary.": "decoder.history_output.",
 }
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that `--init` named, and how far into its journal the new run took its events."""
+
+    path: str
+    training: str
+    position: int
 
 
 @dataclass(frozen=True)
@@ -61,9 +73,28 @@ class StoredRun:
         return self.contents.root
 
     @property
-    def version(self) -> object:
-        """Equal for two readings of a folder only if no file has changed between them."""
-        return self.contents.files
+    def training(self) -> str:
+        """The id of the training that made it. Format 1 has none."""
+        return self.contents.meta.get("training", "")
+
+    @property
+    def weights_version(self) -> str:
+        return self.contents.files[_WEIGHTS]["file"]
+
+    @property
+    def head_version(self) -> list[str]:
+        files = self.contents.files
+        return [files[name]["file"] for name in (_NETWORK, _TREES) if name in files]
+
+    @property
+    def position(self) -> int:
+        """How far into the journal the files reach."""
+        return self.contents.meta.get("journal_position", 0)
+
+    @property
+    def parent(self) -> Parent | None:
+        saved = self.contents.meta.get("parent")
+        return saved and Parent(**saved)
 
     @property
     def config(self) -> Config:
@@ -118,7 +149,17 @@ class StoredRun:
             dataset, split, Clock(**meta["clock"]), edge_encoder, node_encoder, encoded, kinds
         )
 
-    def events(self, task: Task) -> EventLog:
+    def holdings(self, task: Task) -> Holdings:
+        """As the files have them, without the journal's later entries."""
+        contents, log, attributes = self.contents, self._events(task), NewAttributes()
+        book = LabelBook(log, *(Labels.read(contents, kind) for kind in (_REPORTED, _GIVEN)))
+        if _DESCRIBED in contents:
+            attributes = NewAttributes(
+                *(read_array(contents, n) for n in (_DESCRIBED, _ATTRIBUTES))
+            )
+        return Holdings(book, task.dataset.node_features, attributes, self.training, self.position)
+
+    def _events(self, task: Task) -> EventLog:
         """The task's events with any labels that came later, and then the added events."""
         first, later, encoder = task.dataset, None, task.edge_encoder
         if _FILLED_LABELS in self.contents:
@@ -129,18 +170,12 @@ class StoredRun:
         if rounded is None:  # format 1
             later = later and replace(later, features=encoder.decode(later.features))
             rounded = len(first) + len(later or ())
-        return EventLog(
+        log = EventLog(
             first, later, Rounded(rounded, lambda raw: encoder.decode(encoder.encode(raw)))
         )
-
-    def labels(self, log: EventLog) -> LabelBook:
-        return LabelBook(log, *(Labels.read(self.contents, kind) for kind in (_REPORTED, _GIVEN)))
-
-    def attributes(self) -> NewAttributes:
-        """Those that came by update."""
-        if _DESCRIBED not in self.contents:
-            return NewAttributes()
-        return NewAttributes(*(read_array(self.contents, n) for n in (_DESCRIBED, _ATTRIBUTES)))
+        if _REMOVED in self.contents:
+            log.remove(read_array(self.contents, _REMOVED))
+        return log
 
     def inherited(self) -> np.ndarray:
         """Where in the task's dataset the events lie that came to an earlier run by update."""
@@ -154,7 +189,7 @@ class StoredRun:
         return self._tensors(_CHECKPOINT)
 
     def snapshot(self) -> Snapshot | None:
-        return Snapshot(**self._tensors(_MEMORY)) if _MEMORY in self.contents else None
+        return snapshot_file.read_snapshot(self.contents)
 
     def head(self) -> Head | None:
         contents, report = self.contents, self.head_report
@@ -174,7 +209,7 @@ class StoredRun:
         task.dataset.write(self.contents)
         write_array(self.contents, "encoded.npy", task.features)
         write_array(self.contents, "hidden.npy", task.split.hidden)
-        self.contents.meta["notes"] = notes
+        self.contents.meta |= {"notes": notes, "training": secrets.token_hex(8)}
         self.contents.meta["task"] = {
             "cuts": [task.split.train_end, task.split.val_end, task.split.end],
             "clock": asdict(task.clock),
@@ -183,36 +218,40 @@ class StoredRun:
             "node_encoder": task.node_encoder.to_json(),
         }
 
-    def put_events(self, log: EventLog, task: Task) -> None:
-        """What the log holds beyond the task's own dataset."""
-        self.contents.meta["rounded_events"] = log.rounded.events
-        if (
-            len(log.later)
-            or log.nodes is not task.dataset.nodes
-            or log.schema != task.dataset.schema
-        ):
-            log.later.write(self.contents, _ADDED)
-        labels = log.first.labels_or_blanks()
-        if not np.array_equal(labels, task.dataset.labels_or_blanks(), equal_nan=True):
-            write_array(self.contents, _FILLED_LABELS, labels)
+    def put_holdings(self, holdings: Holdings, task: Task) -> None:
+        """What they have beyond the task's own dataset. The snapshot no longer fits, and goes."""
+        contents, log, attributes = self.contents, holdings.events, holdings.new_attributes
+        contents.meta |= {
+            "rounded_events": log.rounded.events,
+            "journal_position": holdings.position,
+        }
+        data = task.dataset
+        if len(log) > len(data) or log.nodes is not data.nodes or log.schema != data.schema:
+            log.later.write(contents, _ADDED)
+        if log.first.labels is not data.labels:
+            write_array(contents, _FILLED_LABELS, log.first.labels_or_blanks())
+        if len(log.removed):
+            write_array(contents, _REMOVED, log.removed)
+        holdings.labels.reported.write(contents, _REPORTED)
+        if len(attributes.nodes):
+            write_array(contents, _DESCRIBED, attributes.nodes)
+            write_array(contents, _ATTRIBUTES, attributes.values)
+        self._remove_snapshot()
 
-    def put_labels(self, book: LabelBook) -> None:
-        book.reported.write(self.contents, _REPORTED)
-        book.given.write(self.contents, _GIVEN)
+    def put_given_labels(self, given: Labels) -> None:
+        given.write(self.contents, _GIVEN)
 
-    def put_attributes(self, new: NewAttributes) -> None:
-        if len(new.nodes):
-            write_array(self.contents, _DESCRIBED, new.nodes)
-            write_array(self.contents, _ATTRIBUTES, new.values)
+    def put_parent(self, parent: Parent | None) -> None:
+        self.contents.meta["parent"] = parent and asdict(parent)
 
     def put_inherited(self, positions: np.ndarray) -> None:
         if len(positions):
             write_array(self.contents, _INHERITED, positions)
 
     def put_weights(self, weights: Tensors) -> None:
-        """The memory and the head were computed with the old weights, so they go."""
+        """The snapshot and the head were computed with the old weights, so they go."""
         self._put_tensors(_WEIGHTS, weights)
-        self.contents.remove(_MEMORY)
+        self._remove_snapshot()
         self._remove_head()
 
     def put_epochs(
@@ -230,7 +269,7 @@ class StoredRun:
         self.contents.meta["results"] = results
 
     def put_snapshot(self, snapshot: Snapshot) -> None:
-        self._put_tensors(_MEMORY, vars(snapshot))
+        snapshot_file.write_snapshot(self.contents, snapshot)
 
     def put_head(self, head: Head | None, report: dict[str, Any]) -> None:
         self._remove_head()
@@ -252,13 +291,17 @@ class StoredRun:
         """Tie a file that was just written for the user to this commit: both, or neither."""
         self.contents.undo.callback(Path(output).unlink, missing_ok=True)
 
+    def _remove_snapshot(self) -> None:
+        for name in snapshot_file.NAME, _FORMAT_1_MEMORY:
+            self.contents.remove(name)
+
     def _remove_head(self) -> None:
         for name in _NETWORK, _TREES, _VALIDATION_SCORES:
             self.contents.remove(name)
 
     def _tensors(self, name: str) -> Tensors:
         path = self.contents.path(name)
-        tensors = safetensors.torch.load(path.read_bytes())
+        tensors = safetensors.torch.load_file(path)
         # A resumed run of format 1 has files of both formats, so each file says which it is.
         with safetensors.safe_open(path, "pt") as file:
             is_format_1 = not file.metadata()

@@ -114,9 +114,12 @@ def classify(
         outputs[out] = stream.label(predict, **reading_new).to_arrow()
         rows = len(outputs[out])
     if keeps:
-        with run_folder(run).lock(create=False), stream.commit() as stored:
+        folder = run_folder(run)
+        with folder.lock(create=False), folder.commit() as stored:
+            versions = stored.weights_version, stored.head_version
+            stream.check_unchanged(versions == (stream.weights_version, stream.head_version))
             stored.put_head(result.head, figures | {"settings": asdict(settings)})
-            stored.put_labels(book)
+            stored.put_given_labels(book.given)
             for path, output in outputs.items():
                 write_table(path, output, force=force)
                 stored.remove_on_failure(path)

@@ -1,7 +1,7 @@
 """One query or one update on a stored run. For many, open a `Stream` once."""
 
 import os
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from metatgn.data.nodes import Side
 from metatgn.errors import InputError
 from metatgn.runs.answer import Answer
 from metatgn.runs.choosing import Ids
-from metatgn.runs.run import RunLike, run_folder
+from metatgn.runs.run import RunLike
 from metatgn.runs.stream import Stream
 
 
@@ -51,6 +51,7 @@ def update(
     events: Source | None = None,
     *,
     labels: Source | None = None,
+    remove: Source | None = None,
     known_at: str | None = None,
     unlisted_negative: bool = False,
     node_features: Source | None = None,
@@ -67,14 +68,15 @@ def update(
 ) -> Intake:
     """Take new events, labels and attributes into a stored run, all or none. Safe to retry.
 
-    `scores` names a file for each event's score from the events before it, and `force` lets it
-    replace one. The other options are those of `Stream`'s methods.
+    `remove` lists events to take back first. `scores` names a file for each event's score from the
+    events before it, and `force` lets it replace one. The other options are those of `Stream`'s
+    methods.
     """
     attributes: dict[Side | None, Source | None]
     attributes = {None: node_features, "src": src_features, "dst": dst_features}
-    if all(table is None for table in (events, labels, *attributes.values())):
+    if all(table is None for table in (events, labels, remove, *attributes.values())):
         raise InputError(
-            "There is nothing to take in. Give a table of events, --labels, or attributes."
+            "There is nothing to take in. Give a table of events, --labels, --remove or attributes."
         )
     reading_events = reading | {"skip_incomplete": skip_incomplete}
     needs = {
@@ -88,45 +90,33 @@ def update(
     for name, (given, needed, what) in needs.items():
         if given and needed is None:
             raise InputError(f"{name} applies only with {what}.")
-    with run_folder(run).lock(create=False):
-        stream, intake = Stream.open(run, device), Intake()
-        if events is not None:
-            intake = stream.observe(
-                events, allow_jump=allow_jump, skip_retry=True, overlap=overlap, **reading_events
-            )
-        for side, table in attributes.items():
-            if table is not None:
-                taken = stream.observe_attributes(table, side, **reading)
-                intake = replace(
-                    intake,
-                    new_nodes=intake.new_nodes + taken.new_nodes,
-                    attributes=intake.attributes + taken.attributes,
+    stream, intake = Stream.open(run, device, live=True), Intake()
+    rows = None if events is None else stream.read_events(events, **reading_events)
+    with closing(stream.journal), ExitStack() as on_failure:
+        with stream.transaction():
+            if remove is not None:
+                intake += stream.remove(remove, **reading)
+            if rows is not None:
+                intake += stream.observe(
+                    rows, allow_jump=allow_jump, skip_retry=True, overlap=overlap
                 )
-        if labels is not None:
-            taken = stream.observe_labels(
-                labels, known_at=known_at, unlisted_negative=unlisted_negative, **reading
-            )
-            intake = replace(
-                intake,
-                labels=intake.labels + taken.labels,
-                corrections=taken.corrections,
-                unmatched=taken.unmatched,
-            )
-        # A retry finds the scores that the first try wrote.
-        is_retry = intake.duplicates and not intake.events
-        if scores is not None and is_retry and not force and Path(scores).is_file():
-            scores = None
-        if scores is not None and events is not None:
-            check_output(scores, force)
-            query = (
-                partial(stream.label, explain=explain) if stream.head or explain else stream.score
-            )
-            query(events, allow_jump=True, **reading_events).write(scores, force=force)
-            if stream.outdated_head:
-                intake = replace(intake, notes=(*intake.notes, stream.outdated_head))
-        if intake.events or intake.labels or intake.attributes or intake.new_nodes:
-            with stream.commit() as stored:
-                if scores is not None:
-                    stored.remove_on_failure(scores)
-                stream.put(stored)
+            for side, table in attributes.items():
+                if table is not None:
+                    intake += stream.observe_attributes(table, side, **reading)
+            if labels is not None:
+                intake += stream.observe_labels(
+                    labels, known_at=known_at, unlisted_negative=unlisted_negative, **reading
+                )
+            # A retry finds the scores that the first try wrote.
+            is_retry = intake.duplicates and not intake.events
+            if scores is not None and (force or not (is_retry and Path(scores).is_file())):
+                assert events is not None
+                check_output(scores, force)
+                has_head = stream.head or explain
+                ask = partial(stream.label, explain=explain) if has_head else stream.score
+                ask(events, allow_jump=True, **reading_events).write(scores, force=force)
+                on_failure.callback(Path(scores).unlink, missing_ok=True)
+                intake += Intake(notes=tuple(filter(None, [stream.outdated_head])))
+        on_failure.pop_all()
+        stream.save()
     return intake

@@ -1,5 +1,6 @@
 """What a new run keeps of one that it starts from or replaces: all that came by `update`."""
 
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -9,12 +10,14 @@ import numpy as np
 
 from metatgn.data import Dataset
 from metatgn.data.event_log import EventLog
-from metatgn.data.events import Events, features_in_terms_of
+from metatgn.data.events import Events
 from metatgn.data.label_book import LabelBook, Labels
-from metatgn.data.node_features import Attributes, NewAttributes
-from metatgn.data.repeats import NEW, pair_events
+from metatgn.data.node_features import NewAttributes
+from metatgn.data.repeats import NEW, find_events, pair_events
 from metatgn.errors import StorageError
-from metatgn.runs.folder import StoredRun
+from metatgn.runs.folder import Parent, StoredRun
+from metatgn.runs.holdings import Holdings
+from metatgn.runs.journal import Journal
 
 _SAMPLED_TIMES = 2000
 
@@ -22,27 +25,37 @@ _SAMPLED_TIMES = 2000
 @dataclass(frozen=True)
 class Predecessor:
     path: Path
-    labels: LabelBook
+    holdings: Holdings
     added: np.ndarray
     """The positions of the events that came by `update`, to this run or to one before it."""
     updated: np.ndarray
-    """Those, and the positions of the events whose labels did."""
+    """Those, and the positions of the events whose labels did, or that were removed."""
     head_report: dict[str, Any] | None
-    attributes: NewAttributes
 
     @classmethod
     def read(cls, stored: StoredRun) -> "Predecessor":
         task = stored.task()
-        log = stored.events(task)
+        holdings = stored.holdings(task)
+        with closing(Journal(stored.path)) as journal:
+            holdings.catch_up(journal)
+        log, reported = holdings.events, holdings.labels.reported
         blank = [np.isnan(events.labels_or_blanks()) for events in (task.dataset, log.first)]
-        labels, filled = stored.labels(log), np.flatnonzero(blank[0] & ~blank[1])
+        filled = np.flatnonzero(blank[0] & ~blank[1])
         added = np.concatenate([stored.inherited(), np.arange(len(log.first), len(log))])
-        updated = np.unique(np.concatenate([added, filled, labels.reported.event]))
-        return cls(stored.path, labels, added, updated, stored.head_report, stored.attributes())
+        updated = np.unique(np.concatenate([added, filled, reported.event, log.removed]))
+        return cls(stored.path, holdings, added, updated, stored.head_report)
 
     @property
     def events(self) -> EventLog:
-        return self.labels.log
+        return self.holdings.events
+
+    @property
+    def labels(self) -> LabelBook:
+        return self.holdings.labels
+
+    @property
+    def attributes(self) -> NewAttributes:
+        return self.holdings.new_attributes
 
     def continues_in(self, dataset: Dataset) -> bool:
         """Whether the dataset is the same stream: it has most of our events of its period."""
@@ -66,19 +79,33 @@ class Inheritance:
     notes: list[str] = field(default_factory=list)
     head_report: dict[str, Any] | None = None
 
+    parent: Parent | None = None
+
     def __post_init__(self) -> None:
-        self.events = EventLog(self.dataset)
-        self.labels = LabelBook(self.events)
-        self.attributes = NewAttributes()
+        self.holdings = Holdings(LabelBook(EventLog(self.dataset)), self.dataset.node_features)
         self.inherited = np.empty(0, int)
         """The positions of the events that `join_dataset` has made part of the dataset."""
+
+    @property
+    def events(self) -> EventLog:
+        return self.holdings.events
+
+    @property
+    def labels(self) -> LabelBook:
+        return self.holdings.labels
 
     def take_from(self, old: Predecessor, *, replacing: bool) -> None:
         """With `replacing`, the old run is about to be deleted, so nothing may stay behind."""
         self.head_report = old.head_report or self.head_report
         updates = len(old.updated) + len(old.attributes.nodes)
-        if (updates or len(old.labels.given)) and old.continues_in(self.dataset):
+        continues, holdings = old.continues_in(self.dataset), old.holdings
+        if replacing:
+            self.holdings.position = holdings.position
+        elif continues:
+            self.parent = Parent(str(old.path.resolve()), holdings.training, holdings.position)
+        if continues:
             self._carry_over(old)
+            self._carry_removals(old)
             self._carry_attributes(old)
             return
         if not updates:
@@ -94,26 +121,31 @@ class Inheritance:
         self.notes.append(f"{cause}, so the new run does not have them.")
 
     def join_dataset(self) -> None:
-        """Make the events that were taken over part of the dataset, so that they are trained on."""
-        log, data = self.events, self.dataset
-        if not (len(log.later) or len(self.attributes.nodes)):
+        """Make the events that were taken over part of the dataset, so that they are trained on.
+
+        Removed ones leave it. They are kept after it, for the next run to know them by.
+        """
+        log, data, holdings = self.events, self.dataset, self.holdings
+        if not (len(log) > len(data) or len(log.removed) or len(holdings.new_attributes.nodes)):
             return
-        order = np.argsort(log.times(), stable=True)
-        positions, labels = np.argsort(order), log.everything().labels
-        described = self.attributes.applied(Attributes(log.nodes, log.schema, data.node_features))
-        self.dataset = Dataset.of(Events.join([data, log.later]), data.name, described.values)
+        living = log.living
+        order = living[np.argsort(log.times()[living], stable=True)]
+        positions, labels = np.full(len(log), NEW), log.everything().labels
+        positions[order] = np.arange(len(order))
+        joined = Events.join([data, log.later]).take(order)
+        self.dataset = Dataset.of(joined, data.name, holdings.attributes.values)
         # The labels that were filled in stay apart from the dataset's, for the next run to find.
-        self.events = EventLog(
-            replace(self.dataset, labels=None if labels is None else labels[order])
+        first = replace(self.dataset, labels=None if labels is None else labels[order])
+        events = EventLog(first, log.take(log.removed))
+        events.remove(np.arange(len(first), len(events)))
+        book = LabelBook(
+            events, *(some.moved(positions) for some in (self.labels.reported, self.labels.given))
         )
-        reported, given = (
-            some.moved(positions) for some in (self.labels.reported, self.labels.given)
-        )
-        self.labels = LabelBook(self.events, reported, given)
-        self.inherited = np.sort(positions[len(data) :])
+        self.holdings = replace(holdings, labels=book, prepared=self.dataset.node_features)
+        self.inherited = np.sort(positions[living[living >= len(data)]])
 
     def all_notes(self) -> list[str]:
-        count = len(self.inherited) + len(self.events.later)
+        count = len(self.inherited) + int((self.events.living >= len(self.dataset)).sum())
         if not count:
             return self.notes
         fate = "They are in the run's memory, but were not trained on: for that, use --init."
@@ -130,7 +162,7 @@ class Inheritance:
         wanted = np.union1d(old.updated, old.labels.given.event)
         if not len(wanted):
             return
-        near = old.events.at_times(old.events.times()[wanted])
+        near = old.events.at_times(old.events.times_of(wanted))
         events = old.events.take(near).in_terms_of(self.events.nodes, self.events.schema)
         found = _find(events, self.events)
         is_missing = np.isin(near, old.added) & (found == NEW)
@@ -149,20 +181,37 @@ class Inheritance:
         if labels := intake.labels + len(reported):
             self.notes.append(f"Kept {labels:,} label(s) that came by update.")
 
+    def _carry_removals(self, old: Predecessor) -> None:
+        """A removed event stays so, though the dataset has it, unless it has been sent again."""
+        log, theirs = self.events, old.events
+        if not len(theirs.removed):
+            return
+        living = theirs.at_times(theirs.times_of(theirs.removed))
+        events = theirs.take(np.append(living, theirs.removed)).in_terms_of(log.nodes, log.schema)
+        # With other features, the dataset's event is the corrected one.
+        titles = [[column.title for column in some.schema.features] for some in (log, theirs)]
+        near = log.at_times(events.time)
+        paired = pair_events(events, log.take(near), by_features=titles[0] == titles[1])
+        found = np.append(near, NEW)[paired[len(living) :]]
+        first = len(log)
+        log.add(events.take(np.arange(len(living), len(events))), found)
+        log.remove(np.append(found[found != NEW], np.arange(first, len(log))))
+        if count := int((found != NEW).sum()):
+            self.notes.append(f"{count:,} event(s) of the dataset stay removed, as by update.")
+
     def _carry_attributes(self, old: Predecessor) -> None:
         """They hold over the dataset's, in the columns that both have."""
-        log, theirs = self.events, old.attributes
+        log, theirs, holdings = self.events, old.attributes, self.holdings
         if not (len(theirs.nodes) and log.schema.node_features):
             return
-        numbers, nodes = log.nodes.number_like(old.events.nodes, theirs.nodes)
-        own_columns = old.events.schema.node_features
-        values, columns = features_in_terms_of(theirs.values, own_columns, log.schema.node_features)
-        log.extend(nodes, replace(log.schema, node_features=columns))
-        every = self.attributes.applied(Attributes(nodes, log.schema, self.dataset.node_features))
-        shared = np.isin([c.title for c in columns], [c.title for c in own_columns])
-        every.values[np.ix_(numbers, shared)] = values[:, shared]
-        described = np.union1d(self.attributes.nodes, numbers)
-        self.attributes = NewAttributes(described, every.values[described])
+        columns = old.events.schema.node_features
+        after = holdings.attributes.with_rows(
+            old.events.nodes, theirs.nodes, theirs.values, columns
+        )
+        log.extend(after.nodes, after.schema)
+        numbers = after.nodes.find(old.events.nodes, theirs.nodes)
+        described = np.union1d(holdings.new_attributes.nodes, numbers)
+        holdings.new_attributes = NewAttributes(described, after.values[described])
         self.notes.append(
             f"Kept the attributes of {len(numbers):,} node(s) that came by update, in place of the "
             "dataset's. To change them, use update again."
@@ -170,15 +219,6 @@ class Inheritance:
 
 
 def _find(events: Events, log: EventLog) -> np.ndarray:
-    """Each event's position in the log, or `NEW`.
-
-    Equal features decide between events of one pair and time, but are not required: the dataset
-    may have been prepared with other ones.
-    """
-    found, free = np.full(len(events), NEW), log.at_times(events.time)
-    for by_features in True, False:
-        left = np.flatnonzero(found == NEW)
-        paired = pair_events(events.take(left), log.take(free), by_features=by_features)
-        found[left[paired != NEW]] = free[paired[paired != NEW]]
-        free = np.delete(free, paired[paired != NEW])
-    return found
+    """Each event's position in the log, or `NEW`."""
+    near = log.at_times(events.time)
+    return np.append(near, NEW)[find_events(events, log.take(near))]

@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from metatgn.machine.devices import torch_threads
 from metatgn.progress import Progress, silent
 from metatgn.runs import starts
 from metatgn.runs.folder import RunFolder
+from metatgn.runs.journal import Journal
 from metatgn.runs.labelling import renew_head
 from metatgn.runs.run import Run, RunLike, run_folder
 from metatgn.runs.stream import Stream
@@ -156,6 +157,8 @@ def _start(folder: RunFolder, request: _Request, force: bool) -> tuple[Fit, Inhe
         )
     data = request.loaded or dataset_or_default(request.dataset)
     inheritance, replaced = Inheritance(data), None
+    with closing(Journal(folder.path)) as journal:
+        inheritance.holdings.position = journal.last_position()
     if folder.exists():
         folder.begin_replacement(request.to_json(data))
         with suppress(StorageError):  # A damaged run has nothing to hand on.
@@ -164,8 +167,12 @@ def _start(folder: RunFolder, request: _Request, force: bool) -> tuple[Fit, Inhe
         inheritance.take_from(replaced, replacing=True)
     if request.init is None:
         return starts.from_nothing(data, request.options), inheritance
-    earlier = run_folder(request.init).read(Predecessor.read)
-    inheritance.take_from(earlier, replacing=False)
+    source = run_folder(request.init)
+    if replaced and source.path.resolve() == folder.path.resolve():
+        earlier = replaced
+    else:
+        earlier = source.read(Predecessor.read)
+        inheritance.take_from(earlier, replacing=False)
     inheritance.join_dataset()
     if earlier.head_report and earlier.head_report["settings"]:
         inheritance.head_report = earlier.head_report | {"renew": True}
@@ -180,9 +187,9 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
         with folder.commit(fresh=inheritance is not None) as stored:
             if inheritance:
                 stored.put_task(fit.task, inheritance.all_notes())
-                stored.put_events(inheritance.events, fit.task)
-                stored.put_labels(inheritance.labels)
-                stored.put_attributes(inheritance.attributes)
+                stored.put_holdings(inheritance.holdings, fit.task)
+                stored.put_given_labels(inheritance.holdings.labels.given)
+                stored.put_parent(inheritance.parent)
                 stored.put_inherited(inheritance.inherited)
                 if inheritance.head_report:
                     stored.put_head(None, inheritance.head_report)
@@ -196,7 +203,7 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
 
 
 def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
-    """Test the best weights, renew a head, and store the memory that queries start from."""
+    """Test the best weights, renew a head, and store the snapshot that queries start from."""
     fit.finish()
     results = {}
     if len(fit.task.split.events("test")):
@@ -204,12 +211,13 @@ def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
         results = evaluator.evaluate(progress=progress).to_json()
         results["ranked"] = evaluator.rank_sample(progress)
     try:
+        Journal(folder.path).create()
         with folder.commit() as stored:
             stored.put_results(results)
             stream = Stream(Run.of(stored, fit.task, fit.model), stored)
             if stream.head_report and stream.head_report.get("renew"):
                 renew_head(stream, stored, progress)
-            stored.put_snapshot(stream.timeline.take_snapshot())
+            stream.put_snapshot(stored)
             run = Run.of(stored, fit.task, fit.model)
     except WriteError as error:
         raise _resumable_error(error, len(fit.log)) from error

@@ -1,14 +1,12 @@
 """A blend's logits. A candidate is a stored vector and its counts, so it needs no replay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metatgn.clock import Clock
-from metatgn.memory.counting import CountedEvents
 from metatgn.models import Model
 from metatgn.models.blend import Blend
 from metatgn.models.identity import IdAttention
@@ -24,52 +22,48 @@ def tiles(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, slice]]:
         yield slice(row, row + rows), slice(column, column + cells)
 
 
-class Blender:
-    def __init__(self, model: Model, clock: Clock) -> None:
-        assert isinstance(model.decoder, Blend)
-        self._model, self._blend, self._counter = model, model.decoder, model.counter(clock)
+@torch.no_grad()
+def blended_logits(
+    model: Model,
+    describe: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    src: np.ndarray,
+    embeddings: Tensor,
+    candidates: np.ndarray,
+    time: np.ndarray,
+) -> dict[str, Tensor]:
+    """[n, k] logits of the "model", and of its "counts" alone if it has more than those.
 
-    @torch.no_grad()
-    def logits(
-        self,
-        events: CountedEvents,
-        src: np.ndarray,
-        embeddings: Tensor,
-        candidates: np.ndarray,
-        time: np.ndarray,
-    ) -> dict[str, Tensor]:
-        """[n, k] logits of the "model", and of its "counts" alone if it has more than those.
+    `embeddings` are the sources'. `describe` and the other arguments are as `Counter.describe`.
+    """
+    blend, device, is_shared = model.decoder, embeddings.device, len(candidates) == 1
+    assert isinstance(blend, Blend)
+    last_layers = [blend.counts.output, *([blend.gate] if blend.gate else [])]
+    weight = torch.cat([layer.weight for layer in last_layers])
+    bias = torch.cat([layer.bias for layer in last_layers])
+    outputs = embeddings.new_empty(len(src), candidates.shape[1], len(weight))
+    for tile in tiles(outputs.shape[:2], PAIRS_IN_CACHE):
+        rows, columns = tile
+        asked = candidates[:, columns] if is_shared else candidates[tile]
+        features = describe(src[rows], asked, time[rows])
+        of_sources, of_candidates = (torch.from_numpy(part).to(device) for part in features)
+        outputs[tile] = blend.counts.read_out(of_sources, of_candidates, weight, bias)
+    of_counts = outputs[..., 0]
+    if not blend.gate:
+        return {"model": of_counts}
+    affinity = affinities(model, embeddings, candidates)
+    added = blend.gate.added(outputs[..., 1:], affinity)
+    if model.node_projection is not None:
+        # The gate has met too few nodes that are known only by their attributes to judge them.
+        added = torch.where(_have_only_attributes(model, candidates), affinity, added)
+    return {"model": of_counts + added, "counts": of_counts}
 
-        `embeddings` are the sources'. The other arguments are as for `Counter.describe`.
-        """
-        gate, device, is_shared = self._blend.gate, embeddings.device, len(candidates) == 1
-        last_layers = [self._blend.counts.output, *([gate] if gate else [])]
-        weight = torch.cat([layer.weight for layer in last_layers])
-        bias = torch.cat([layer.bias for layer in last_layers])
-        outputs = embeddings.new_empty(len(src), candidates.shape[1], len(weight))
-        for tile in tiles(outputs.shape[:2], PAIRS_IN_CACHE):
-            rows, columns = tile
-            asked = candidates[:, columns] if is_shared else candidates[tile]
-            features = self._counter.describe(events, src[rows], asked, time[rows])
-            of_sources, of_candidates = (torch.from_numpy(part).to(device) for part in features)
-            outputs[tile] = self._blend.counts.read_out(of_sources, of_candidates, weight, bias)
-        of_counts = outputs[..., 0]
-        if not gate:
-            return {"model": of_counts}
-        affinity = affinities(self._model, embeddings, candidates)
-        added = gate.added(outputs[..., 1:], affinity)
-        if self._model.node_projection is not None:
-            # The gate has met too few nodes that are known only by their attributes to judge them.
-            added = torch.where(self._has_only_attributes(candidates), affinity, added)
-        return {"model": of_counts + added, "counts": of_counts}
 
-    def _has_only_attributes(self, candidates: np.ndarray) -> Tensor:
-        model = self._model
-        assert isinstance(model.embedding, IdAttention)
-        distinct, place = np.unique(candidates, return_inverse=True)
-        nodes = torch.tensor(distinct, device=model.node_features.device)
-        found = model.has_features(nodes) & ~model.embedding.ids.are_trained(nodes)
-        return found[torch.from_numpy(place)]
+def _have_only_attributes(model: Model, candidates: np.ndarray) -> Tensor:
+    assert isinstance(model.embedding, IdAttention)
+    distinct, place = np.unique(candidates, return_inverse=True)
+    nodes = torch.tensor(distinct, device=model.node_features.device)
+    found = model.has_features(nodes) & ~model.embedding.ids.are_trained(nodes)
+    return found[torch.from_numpy(place)]
 
 
 @torch.no_grad()

@@ -2,30 +2,33 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from metatgn import _core
 from metatgn.data.events import Events
 from metatgn.errors import TrainingError
-from metatgn.feed import Feed, as_slice
-from metatgn.memory import EventFeatures, Replay, Step
-from metatgn.memory.counting import CountedEvents
+from metatgn.memory import EventFeatures, Step
+from metatgn.memory.counting import Counter
+from metatgn.memory.state import State
 from metatgn.models import Model
 from metatgn.models.identity import IdAttention
-from metatgn.scoring.blending import Blender
+from metatgn.scoring.blending import blended_logits
+from metatgn.scoring.clean_replay import RECENT, CleanReplay
 from metatgn.scoring.node_vectors import NodeVectors
+from metatgn.scoring.sorted_events import SortedEvents
 from metatgn.task import Task
 from metatgn.task.negatives import NONE
 
 QUERIES_PER_STEP = 1536
 """Nodes embedded in one step. More would only spill out of the cache."""
 _PAIRS_BOTH_WAYS = 2**14
-_NEVER = np.iinfo(np.int64).max
+
+type Snapshot = dict[str, State]
 
 
 def probabilities(logits: Tensor) -> np.ndarray:
@@ -36,25 +39,11 @@ def probabilities(logits: Tensor) -> np.ndarray:
     return scores
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """Memory just before some time. The events at that time stay pending, or a query at
-    that very time would see them."""
-
-    states: Tensor
-    stamps: Tensor
-    horizon: Tensor
-    """The tick of the last event that it has seen."""
-    fed: Tensor
-    """How many events have updated it."""
-
-
 class Timeline:
     """A task's events and any that are appended, with the memory that they lead to.
 
-    A query at time t sees exactly the events before t. Queries in time order share one replay, and
-    an earlier one starts it again from the snapshot or from zero. In a query, a number of at least
-    `self.nodes` is a node with no history.
+    A query at time t sees exactly the events before t, in whatever order events and queries come.
+    In a query, a number that no event has is a node with no history.
     """
 
     def __init__(
@@ -66,42 +55,30 @@ class Timeline:
         only: np.ndarray | None = None,
         excluded_from_memory: np.ndarray | None = None,
         batch_size: int | None = None,
+        snapshot: Snapshot | None = None,
     ) -> None:
-        """Take the task's events before the position `end`, or `only` those at some positions.
+        """Take the task's events before the position `end`, or `only` those at some positions, or
+        those of a `snapshot`.
 
         Those `excluded_from_memory` update no state, but still count as neighbours and history. So
         do the training events of the nodes that the published protocol hides.
         """
-        data, self._batch_size = task.dataset, batch_size
-        self.model, self.clock, self.nodes = model.eval(), task.clock, len(data.nodes)
+        self.model, self.clock, self._batch_size = model.eval(), task.clock, batch_size
         self.features = EventFeatures(task.features)
-        self.kinds, self.undirected = task.kinds, data.schema.undirected
-        self.snapshot: Snapshot | None = None
-        self.size = len(data) if end is None else end
-        self._training_time = data.time[: task.split.train_end]
-        remembered = np.arange(self.size) >= task.split.train_end
-        remembered[task.training] = True
-        if excluded_from_memory is not None:
-            remembered[excluded_from_memory] = False
-        self._columns = {
-            "src": data.src[: self.size],
-            "dst": data.dst[: self.size],
-            "time": data.time[: self.size],
-            "event": np.arange(self.size, dtype=np.int32),
-            "remembered": remembered,
-            "kind": task.event_kinds[: self.size],
-        }
-        if only is not None:
-            self._columns = {name: self[name][as_slice(only)] for name in self._columns}
-            self.size = len(only)
-        self.has_self_loops = bool((self["src"] == self["dst"]).any())
-        self._first: dict[str, np.ndarray] = {}
-        self._replay: Replay | None = None
-        self._blender: Blender | None = None
-        self._events_fed = 0
+        self.kinds, self.undirected = task.kinds, task.dataset.schema.undirected
+        self._training_time = task.dataset.time[: task.split.train_end]
+        if snapshot is None:
+            self.events = SortedEvents.of(task, end, only, excluded_from_memory)
+            self._start_anew()
+        else:
+            self.events = SortedEvents.restored(task, snapshot["events"])
+            self.features.restore(snapshot["features"])
+            self._finest_gap = snapshot["clock"].facts["finest_gap"]
+            self._start_anew()
+            self._replay.start, self._counter.start = snapshot["memory"], snapshot.get("counts")
 
     def __getitem__(self, column: str) -> np.ndarray:
-        return self._columns[column][: self.size]
+        return self.events[column]
 
     @property
     def present(self) -> int | float:
@@ -116,58 +93,74 @@ class Timeline:
         gaps = np.diff(self._training_time)
         return gaps[gaps > 0].min().item()
 
-    def count_before(self, time: float) -> int:
-        return int(np.searchsorted(self["time"], time))
-
-    def seen(self, side: Literal["src", "dst"], time: float) -> np.ndarray:
-        """The sources of any events before `time`, or the destinations of targets."""
-        if side not in self._first:
-            self._first[side] = np.empty(0, np.int64)
-            self._note_first(side, 0)
-        return np.flatnonzero(self._first[side] < self.count_before(time)).astype(np.int32)
-
-    def pairs_before(self, time: float) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of the targets before `time`, both ways round if undirected."""
-        rows = np.flatnonzero(self.kinds.is_target(self["kind"][: self.count_before(time)]))
-        src, dst = self["src"][rows], self["dst"][rows]
-        if self.undirected:
-            return np.concatenate([src, dst]), np.concatenate([dst, src])
-        return src, dst
-
-    def grow(self, nodes: int) -> None:
-        self.nodes = nodes
-        if self._replay:
-            self._replay.grow(nodes)
-
     def append(self, events: Events, features: np.ndarray) -> None:
-        """Take events in any order, with their encoded features. Each follows the known events of
-        its time."""
-        src, dst, time = events.src, events.dst, events.time
-        if time.dtype.kind == "f" and self.clock.integer:
-            self.clock = replace(self.clock, integer=False)
-            self._columns["time"] = self._columns["time"].astype(np.float64)
-            self._replay = self._blender = self.snapshot = None
-        order = np.argsort(time, kind="stable")
-        first, late = self.size, time[order[0]] < self["time"][-1]
-        self.features.append(features)
-        self._extend(
-            src=src[order],
-            dst=dst[order],
-            time=time[order],
-            event=first + order,
-            remembered=np.ones(len(order), bool),
-            kind=self.kinds.of(events)[order],
+        """Take events in any order, with their encoded features."""
+        if events.time.dtype.kind == "f" and self.clock.integer:
+            self.events.make_times_real()
+            self._start_anew()
+        self.events.nodes = len(events.nodes)
+        first = self.events.insert(
+            src=events.src,
+            dst=events.dst,
+            time=events.time,
+            kind=self.kinds.of(events),
+            event=len(self.features) + np.arange(len(events)),
         )
-        self.grow(len(events.nodes))
-        self.has_self_loops |= bool((src == dst).any())
-        if late:
-            self._sort(self.clock.ticks(time).min())
-            return
-        for side in self._first:
-            self._note_first(side, first)
-        if self._replay:
-            self._events_fed += len(order)
-            self._replay.feed(self._feed(slice(first, None)))
+        self.features.append(features)
+        # They follow the known events of their time, so those may stay in memory.
+        self._forget_from(first, self.clock.ticks(events.time).min() + 1)
+
+    def remove(self, events: np.ndarray) -> None:
+        """Take out the events with these numbers."""
+        positions = np.flatnonzero(np.isin(self["event"], events))
+        if len(positions):
+            self._forget_from(int(positions[0]), self.clock.ticks(self["time"][positions])[0])
+            self.events.delete(positions)
+
+    def snapshot(self) -> Snapshot:
+        """All that a timeline needs to go on from here. Store it before the next call.
+
+        Its memory is from some way back, so that late events do not outdate it.
+        """
+        time = self["time"][[max(len(self.events) - RECENT // 2, 0)]]
+        snapshot = {
+            "clock": State.of([], finest_gap=self._finest_gap),
+            "events": self.events.state(),
+            "features": self.features.state(),
+            "memory": self._replay.state_before(time),
+        }
+        if self.model.config.blended:
+            snapshot["counts"] = self._counter.state_before(self.events.counted, time)
+        return snapshot
+
+    @property
+    def has_snapshot(self) -> bool:
+        """Whether it started from one, and no change has reached back beyond that."""
+        return self._replay.start is not None
+
+    def bookmark(self, position: int) -> None:
+        """Keep the memory from just before this event, for queries that will return there."""
+        self._replay.start = self._replay.state_before(self["time"][[position]]).copy()
+
+    def plain_counts(
+        self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `Counter.describe`, with no regard to kinds or to batches."""
+        events = self.events.counted._replace(kind=np.empty(0, np.int8))
+        return self._plain_counter.describe(events, src, candidates, time)
+
+    def _start_anew(self) -> None:
+        self.clock = clock = replace(self.clock, integer=self["time"].dtype.kind == "i")
+        self._replay = CleanReplay(self.model, clock, self.features, self.events)
+        self._counter = self._plain_counter = self.model.counter(clock, RECENT)
+        if self.kinds.names or self.model.config.updates == "batched":
+            plain = partial(_core.Counts, clock.count_scales)
+            self._plain_counter = Counter(plain, clock, undoable=RECENT)
+
+    def _forget_from(self, position: int, tick: int) -> None:
+        self._replay.forget_from(tick)
+        self._counter.forget_from(position)
+        self._plain_counter.forget_from(position)
 
     def scores(
         self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray, one_way: bool = False
@@ -189,9 +182,9 @@ class Timeline:
             return self._both_ways(src, candidates, time)
         if not self.model.config.blended:
             return {"model": self._replayed_logits(src, candidates, time)}
-        events = CountedEvents(self["src"], self["dst"], self["time"], self["kind"])
-        self._blender = self._blender or Blender(self.model, self.clock)
-        return self._blender.logits(events, src, self.query_embeddings(src, time), candidates, time)
+        describe = partial(self._counter.describe, self.events.counted)
+        embeddings = self.query_embeddings(src, time)
+        return blended_logits(self.model, describe, src, embeddings, candidates, time)
 
     def _both_ways(
         self, src: np.ndarray, candidates: np.ndarray, time: np.ndarray
@@ -234,7 +227,7 @@ class Timeline:
 
     def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """For each row of `nodes`, those of its first node with each of the others."""
-        return self._replay_for(nodes, time).history_features(nodes, time)
+        return self._replay.history_features(nodes, time)
 
     @cached_property
     def _embed_for_users(self) -> Callable[[Step], Tensor]:
@@ -246,75 +239,5 @@ class Timeline:
         self, output: Callable[[Step], Tensor], nodes: np.ndarray, time: np.ndarray
     ) -> Tensor:
         batch_size = self._batch_size or max(QUERIES_PER_STEP // nodes.shape[1], 1)
-        steps = self._replay_for(nodes, time).steps(nodes, time, batch_size)
-        return torch.cat([output(step) for step in steps])
-
-    def _replay_for(self, nodes: np.ndarray, time: np.ndarray) -> Replay:
-        """The latest memory that has seen no event at these sorted times, with room for `nodes`."""
-        tick = self.clock.ticks(time[:1])[0]
-        went_past = self._replay is not None and self._replay.planner.horizon >= tick
-        if went_past and time[0] >= self["time"][-1]:
-            self.take_snapshot()  # so that the next such query has less to repeat
-        replay = self._replay_before(tick)
-        replay.grow(int(nodes.max()) + 1)
-        return replay
-
-    def take_snapshot(self, position: int = -1) -> Snapshot:
-        """Keep the memory from just before the event at this position, by default the newest."""
-        last = self["time"][[position]]
-        replay = self._replay_before(self.clock.ticks(last)[0])
-        for _ in replay.steps(np.empty((1, 0)), last, 1):
-            pass
-        planner = replay.planner
-        self.snapshot = Snapshot(
-            replay.table[: self.nodes].to("cpu", copy=True),
-            torch.from_numpy(planner.stamps()[: self.nodes]),
-            torch.tensor(planner.horizon),
-            torch.tensor(self._events_fed - replay.pending),
-        )
-        return self.snapshot
-
-    def _replay_before(self, tick: int) -> Replay:
-        start = self.snapshot if self.snapshot and int(self.snapshot.horizon) < tick else None
-        fed, replay = int(start.fed) if start else 0, self._replay
-        if replay and replay.planner.horizon < tick and self._events_fed - replay.pending >= fed:
-            return replay
-        replay = self.model.replay(self.clock, self.nodes, self.features)
-        if start:
-            replay.table[: len(start.states)] = start.states
-            replay.planner.restore(start.stamps.numpy(), int(start.horizon))
-        remembered, everything = np.flatnonzero(self["remembered"]), self._feed(slice(None))
-        replay.feed(everything[as_slice(remembered[fed:])], "memory")
-        replay.feed(everything, "neighbors", "history")
-        self._replay, self._events_fed = replay, len(remembered)
-        return replay
-
-    def _feed(self, rows: slice | np.ndarray) -> Feed:
-        src, dst, time, event = (self[name][rows] for name in ("src", "dst", "time", "event"))
-        return Feed.clean(src, dst, time, self.clock, event)
-
-    def _extend(self, **new: np.ndarray) -> None:
-        end = self.size + len(new["time"])
-        for name, values in new.items():
-            if end > len(self._columns[name]):
-                self._columns[name] = np.pad(self[name], (0, len(values) + self.size // 4))
-            self._columns[name][self.size : end] = values
-        self.size = end
-
-    def _sort(self, earliest: int) -> None:
-        """Put late events in their places, and forget the memory that went past them."""
-        order = np.argsort(self["time"], kind="stable")
-        self._columns = {name: self[name][order] for name in self._columns}
-        self._first, self._replay, self._blender = {}, None, None
-        if self.snapshot and earliest < int(self.snapshot.horizon):
-            self.snapshot = None
-
-    def _note_first(self, side: str, start: int) -> None:
-        missing = self.nodes - len(self._first[side])
-        if missing > 0:
-            self._first[side] = np.pad(self._first[side], (0, missing), constant_values=_NEVER)
-        rows = np.arange(start, self.size)
-        if side == "dst":
-            rows = rows[self.kinds.is_target(self["kind"][start:])]
-        for end in ("src", "dst") if self.undirected else (side,):
-            np.minimum.at(self._first[side], self[end][rows], rows)
+        found = [output(step) for step in self._replay.steps(nodes, time, batch_size)]
+        return torch.cat(found)

@@ -1,0 +1,5 @@
+"""A run as an HTTP service. docs/serving.md is the guide."""
+
+from metatgn.server.serving import serve
+
+__all__ = ["serve"]

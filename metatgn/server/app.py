@@ -1,0 +1,141 @@
+"""The routes, and how each failure is answered."""
+
+import asyncio
+import re
+import secrets
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from metatgn.errors import InputError, MetaTGNError
+from metatgn.server import bodies
+from metatgn.server.metrics import Metrics
+from metatgn.server.service import Service
+
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": bodies.Failure, "description": "A mistake. Nothing has changed."},
+    "503": {"model": bodies.Failure, "description": "Busy, or the disk is full. Try again."},
+}
+
+
+def make_app(service: Service, host: str, token: str | None) -> ASGIApp:
+    app = FastAPI(title="metatgn", summary="Predictions from a run, and new events for it.")
+    checks = [Depends(_token_check(token))] if token else []
+    app.include_router(_routes(service), dependencies=checks, responses=_FAILURES)
+    for kind in MetaTGNError, HTTPException, RequestValidationError:
+        app.add_exception_handler(kind, _failure)
+    limited = RequestBodyLimitMiddleware(app, bodies.MOST_BYTES)
+    return _measured(_guarded(limited, None if token else {host, "localhost"}), service.metrics)
+
+
+def _routes(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    async def reply(request: bodies.Request) -> Any:
+        return await asyncio.wrap_future(service.submit(request))
+
+    @router.post("/events")
+    async def events(request: bodies.Events) -> bodies.Taken:
+        """Take in events, all or none. They are on the disk before the reply is sent."""
+        return await reply(request)
+
+    @router.post("/score")
+    async def score(request: bodies.Pairs) -> bodies.Rows:
+        """The rows with a `score`. With a head, rows that have features get `label_score` too."""
+        return await reply(request)
+
+    @router.post("/labels")
+    async def labels(request: bodies.Table) -> bodies.TakenLabels:
+        """Take in labels of known events. A row has the event's id, or its ends and time."""
+        return await reply(request)
+
+    @router.post("/recommend")
+    async def recommend(request: bodies.Recommend) -> bodies.Rows:
+        """Each source's best destinations, as `src`, `rank`, `dst` and `score`."""
+        return await reply(request)
+
+    @router.post("/similar")
+    async def similar(request: bodies.Similar) -> bodies.Rows:
+        """The destinations most like each given one, as `id`, `rank`, `similar` and `score`."""
+        return await reply(request)
+
+    @router.get("/health")
+    async def health() -> bodies.Health:
+        """How many events the run holds."""
+        return await reply(bodies.Request())
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+def _token_check(token: str) -> Any:
+    bearer = Depends(HTTPBearer(auto_error=False))
+
+    async def check(given: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> None:
+        if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
+            message = "Send the header Authorization: Bearer TOKEN, with this server's token."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+    return check
+
+
+async def _failure(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][:4])).encode(errors="replace").decode()
+        hint = " Send a JSON object, as application/json." if place == "body" else ""
+        return JSONResponse({"error": f"{place}: {first['msg']}.{hint}"}, 422)
+    if isinstance(error, InputError):
+        return JSONResponse({"error": str(error)}, 400)
+    return JSONResponse({"error": str(error)}, 503, {"Retry-After": "1"})
+
+
+def _guarded(app: ASGIApp, names: set[str] | None) -> ASGIApp:
+    """Without a token, only requests to one of these `names` are answered. Otherwise a web page
+    could reach the server, under a name of its own that it has pointed at this machine."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        headers, answer = Headers(scope=scope), app
+        name = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
+        if int(headers.get("content-length", 0)) > bodies.MOST_BYTES:
+            message = f"A body may have {bodies.MOST_BYTES:,} bytes. Send fewer rows at a time."
+            answer = JSONResponse({"error": message}, 413)
+        elif names and name not in names:
+            message = "To be reached under another name than localhost, the server needs a token."
+            answer = JSONResponse({"error": message}, 400)
+        await answer(scope, receive, send)
+
+    return guarded
+
+
+def _measured(app: ASGIApp, metrics: Metrics) -> ASGIApp:
+    async def measured(scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def send_and_count(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Paths that lead nowhere share a label, or anyone could make endless series.
+                path = scope["path"] if "endpoint" in scope else "other"
+                metrics.seconds.labels(path, message["status"]).observe(
+                    time.perf_counter() - started
+                )
+            await send(message)
+
+        await app(scope, receive, send_and_count)
+
+    return measured
