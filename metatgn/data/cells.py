@@ -14,7 +14,7 @@ FORMULA = r"=|[-+@](?s:.*)[(|!]"
 
 _TEXT_TYPES = pa.string(), TEXT
 _FLOAT_TYPES = pa.float32(), pa.float64()
-_LARGEST = np.finfo(np.float32).max
+LARGEST = float(np.finfo(np.float32).max)
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _SIGNS = "$\u00a2-\u00a5\u20a0-\u20c0円元원฿"
 _CURRENCIES = (
@@ -109,7 +109,7 @@ def read_numbers(column: pa.ChunkedArray, decimal: str | None, fix: str = "") ->
         refuse(bad, column, f"is not a number. Correct it or leave it blank. {fix}".strip())
         numbers = plain.cast(pa.float64()).to_numpy()[codes]
     refuse(
-        np.abs(numbers) > _LARGEST,
+        np.abs(numbers) > LARGEST,
         column,
         "is infinite or too large. Correct it or leave it blank.",
     )

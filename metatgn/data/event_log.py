@@ -117,12 +117,11 @@ class EventLog:
         parts = [block.events for block in self._blocks]
         return Events.join([replace(p, features=p.features[:, list(columns)]) for p in parts])
 
-    def since(self, position: int) -> Events:
-        """The events from this position on."""
+    def between(self, first: int, end: int) -> Events:
         last = self._blocks[-1]
-        if last.start == position:
+        if (last.start, last.end) == (first, end):
             return self._joined([last.events])
-        return self.take(np.arange(position, len(self)))
+        return self.take(np.arange(first, end))
 
     def extend(self, nodes: Nodes, schema: Schema) -> None:
         """Take an id table and a schema that have grown."""

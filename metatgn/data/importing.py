@@ -141,7 +141,7 @@ def _read_events(table: Table, options: TableOptions, numbered: bool) -> Rows:
 
     rows = parse_rows(table, columns, schema, choose_nodes)
     # The cells are let go before sorting copies the features.
-    return replace(rows, table=columns.select([]))
+    return replace(rows, make_table=lambda: pa.table({}))
 
 
 def _dyglib_array(table: DelimitedTable, ending: str) -> np.ndarray | None:

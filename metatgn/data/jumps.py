@@ -21,6 +21,9 @@ def check_against(
     Each time that passes widens the span for those beyond it.
     """
     first, last = span
+    near = JUMP * (last - first)
+    if not len(time) or first - near <= time.min().item() <= time.max().item() <= last + near:
+        return
     for sign, start, end in (1, first, last), (-1, last, first):
         beyond = np.flatnonzero(sign * time > sign * end)
         beyond = beyond[np.argsort(sign * time[beyond], kind="stable")]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from metatgn.data import cells, decimals
 from metatgn.data.names import EVENT_NAMES, USUAL, name_key
 from metatgn.data.nodes import Nodes
+from metatgn.data.plain_rows import read_plain
 from metatgn.data.rows import Rows, parse_rows
 from metatgn.data.schema import Schema
 from metatgn.data.sources import Source, open_table
@@ -33,6 +34,9 @@ def read_rows(
     With `features`, the feature columns are required, and labels and event ids are read where the
     table has them. Without, only the ends and times are read, and `Rows.features` has no columns.
     """
+    has_options = decimal or time_format or sep or skip_incomplete
+    if not has_options and (plain := read_plain(source, schema, nodes, features)):
+        return plain
     expected = EVENT_NAMES | {name_key(name) for name in schema.role_columns if not name.isdigit()}
     table = open_table(source, expected, encoding, progress, sep)
     if not table.names:  # an empty list of records
@@ -61,7 +65,7 @@ def read_rows(
         columns = columns.rename_columns([roles.get(name, name) for name in table.names])
     # How this table spells its dates says nothing about the next one.
     style = replace(rows.schema.time_style, date_format=schema.time_style.date_format)
-    return replace(rows, schema=replace(schema, time_style=style), table=columns)
+    return replace(rows, schema=replace(schema, time_style=style), make_table=lambda: columns)
 
 
 def _in_terms_of(table: Table, schema: Schema, features: bool) -> Schema:

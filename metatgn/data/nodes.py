@@ -19,8 +19,8 @@ from metatgn.errors import InputError
 
 Side = Literal["src", "dst"]
 
-_FEW = 256
-"""So many ids are looked up sooner than a table that keeps growing is joined."""
+_FEW = 64
+"""So many ids are looked up sooner one by one, as a table that keeps growing must be joined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +80,9 @@ class Nodes:
     def ids(self, numbers: np.ndarray | Sequence[int]) -> pa.Array:
         """The ids of these nodes, as they were typed."""
         numbers = np.asarray(numbers, np.int64)
-        if len(numbers) > _FEW or len(self._blocks) < 2:
-            keys = self._all_keys.take(numbers)
-        else:
-            keys = pa.array([self._key(number) for number in numbers.tolist()], TEXT)
-        return pc.utf8_slice_codeunits(keys, 1).cast(pa.string())
+        if len(numbers) <= _FEW:
+            return pa.array([self._key(number)[1:] for number in numbers.tolist()], pa.string())
+        return pc.utf8_slice_codeunits(self._all_keys.take(numbers), 1).cast(pa.string())
 
     def ids_or_blanks(self, numbers: np.ndarray) -> pa.Array:
         """The same, with a null for each -1."""
@@ -98,6 +96,16 @@ class Nodes:
             raise InputError(f"Id number {error.index + 1}: {error}") from None
         numbers, nodes = self._number(values, np.full(len(values), side == "dst"))
         return numbers[codes], nodes
+
+    def known(self, ids: Sequence[str], side: Side) -> np.ndarray | None:
+        """The numbers of a few ids, if the table has all of them just as they are written."""
+        mark, numbers = "d" if side == "dst" and self.bipartite else "s", []
+        for key in (mark + name for name in ids):
+            holder = next((block for block in self._blocks if key in block.index), None)
+            if holder is None:
+                return None
+            numbers.append(holder.index[key])
+        return np.array(numbers, np.int32)
 
     def find(self, other: "Nodes", numbers: np.ndarray) -> np.ndarray:
         """The numbers here of some nodes of another table, by id and side, or -1."""

@@ -32,12 +32,16 @@ _IF_BLANK = " prepare and update leave out such rows with --skip-incomplete."
 class Rows(Events):
     """Events in input order. `nodes` and `schema` extend the dataset's by what they brought."""
 
-    table: pa.Table
-    """The user's own columns."""
+    make_table: Callable[[], pa.Table]
     order: np.ndarray | None
     """What sorts the rows by time. None if they are sorted."""
     incomplete: int
     """How many rows were left out for a blank end or time."""
+
+    @property
+    def table(self) -> pa.Table:
+        """The user's own columns."""
+        return self.make_table()
 
 
 def parse_rows(
@@ -92,7 +96,7 @@ def parse_rows(
     schema = replace(schema, time_style=style, features=described)
     incomplete = table.skipped if isinstance(table, CompleteRows) else 0
     events = src, dst, time, features, labels, event_ids, nodes, schema
-    return Rows(*events, columns, order, incomplete)
+    return Rows(*events, lambda: columns, order, incomplete)
 
 
 def parse_features(

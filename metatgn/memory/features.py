@@ -58,7 +58,8 @@ class EventFeatures:
             return torch.empty(len(events), 0)
         if self._count == 0:
             return ops.take(self._stored, events)
-        stored = len(self._stored)
-        rows = self._stored.index_select(0, events.clamp(max=stored - 1))
-        (newer,) = (events >= stored).nonzero(as_tuple=True)
-        return rows.index_copy_(0, newer, self._appended[events[newer] - stored])
+        # In NumPy, whose calls cost a fraction of torch's when the rows are few.
+        numbers, stored = events.numpy(), self._stored.numpy()
+        rows, is_newer = stored.take(numbers, axis=0, mode="clip"), numbers >= len(stored)
+        rows[is_newer] = self._appended.numpy()[numbers[is_newer] - len(stored)]
+        return torch.from_numpy(rows)

@@ -23,6 +23,8 @@ class Operation:
     """Inputs that autograd checks for changes before `backward`. Each costs a little time."""
 
     def __call__(self, **inputs: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return self.forward(inputs)
         return _Differentiated.apply((self, inputs), *inputs.values())
 
     def forward(self, inputs: Tensors) -> Tensor:

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from metatgn.data import write_table
@@ -22,6 +23,8 @@ class Answer:
     """Those of them that were candidates, and so were not ranked."""
     unmatched: Sequence[str] = ()
     """Those of them that were to be excluded, and so excluded nothing."""
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    """Of an answer for each row of a table, the columns that it adds."""
 
     @property
     def unknown_ids(self) -> int:

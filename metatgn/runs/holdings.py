@@ -94,7 +94,7 @@ class Holdings:
                 yield change
                 continue
             for first in change[::size]:
-                events = log.take(np.arange(first, min(first + size, change.stop)))
+                events = log.between(first, min(first + size, change.stop))
                 yield Entry("events", entries.events_table(events), self.training)
 
     def note_saved(self, position: int) -> None:

@@ -284,7 +284,7 @@ class OpenRun:
             self.holdings.new_attributes,
         )
         now = _Followed(len(log.removed), len(log.filled), len(self.labels.reported), attributes)
-        new = log.since(first) if first < len(log) else None
+        new = log.between(first, len(log)) if first < len(log) else None
         if new:
             timeline.append(new, task.edge_encoder.encode(new.features))
         if now.removed > before.removed:

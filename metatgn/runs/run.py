@@ -65,8 +65,10 @@ class Run:
 
     @classmethod
     def read(cls, stored: StoredRun, device: Device = "auto") -> "Run":
-        task = stored.task()
-        model = build_model(stored.config, task)
+        task, config = stored.task(), stored.config
+        # Going through a long stream only to draw first weights would slow every opening.
+        is_all_stored = config.blended and not task.node_encoder.width
+        model = build_model(config, task.first(1) if is_all_stored else task)
         try:
             model.load_state_dict(stored.weights())
         except RuntimeError as error:

@@ -211,15 +211,8 @@ class Stream(OpenRun):
         return scores
 
     def _answer(self, rows: Rows, scores: dict[str, np.ndarray]) -> Answer:
-        """The user's table with these columns added. Its own of the same names are renamed."""
-        names = rows.table.column_names
-        for name in scores.keys() & names:
-            spare = f"input_{name}"
-            while spare in names:
-                spare = f"input_{spare}"
-            names[names.index(name)] = spare
-        table = pa.table([*rows.table.columns, *scores.values()], names=[*names, *scores])
-        return Answer(lambda: [table], self._unknown(rows.nodes, np.append(rows.src, rows.dst)))
+        unknown = self._unknown(rows.nodes, np.append(rows.src, rows.dst))
+        return Answer(lambda: [_with_columns(rows.table, scores)], unknown, scores=scores)
 
     def _are_known(self, numbers: np.ndarray) -> np.ndarray:
         is_known = numbers < len(self.events.nodes)
@@ -235,7 +228,8 @@ class Stream(OpenRun):
         return nodes[np.isnan(self.holdings.attributes.values[nodes]).all(1)]
 
     def _unknown(self, nodes: Nodes, numbers: np.ndarray) -> list[str]:
-        return self._ids(nodes, np.unique(numbers[~self._are_known(numbers)]))
+        unknown = numbers[~self._are_known(numbers)]
+        return self._ids(nodes, np.unique(unknown)) if len(unknown) else []
 
     @staticmethod
     def _ids(nodes: Nodes, numbers: np.ndarray) -> list[str]:
@@ -260,6 +254,17 @@ class Stream(OpenRun):
             described = only_described(self.holdings.attributes, self.timeline)
             numbers = np.concatenate([numbers, described[self._are_known(described)]])
         return numbers, nodes
+
+
+def _with_columns(table: pa.Table, added: dict[str, np.ndarray]) -> pa.Table:
+    """The table's own columns of the same names are renamed."""
+    names = table.column_names
+    for name in added.keys() & names:
+        spare = f"input_{name}"
+        while spare in names:
+            spare = f"input_{spare}"
+        names[names.index(name)] = spare
+    return pa.table([*table.columns, *added.values()], names=[*names, *added])
 
 
 def _in_time_order(rows: Rows) -> Iterator[np.ndarray]:

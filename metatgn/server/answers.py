@@ -60,10 +60,10 @@ def _scored(stream: Stream, requests: Sequence[bodies.Pairs]) -> list[bodies.Row
         answer = stream.label(rows, explain=first.explain, allow_jump=first.allow_jump)
     else:
         answer = stream.score(rows, allow_jump=first.allow_jump)
-    # The columns that were added follow the user's own.
-    table, own = answer.to_arrow(), len({name for row in rows for name in row})
-    added = table.select(range(own, table.num_columns)).to_pylist()
-    scored, unknown = [row | more for row, more in zip(rows, added, strict=True)], {*answer.unknown}
+    scored, unknown = [dict[str, object](row) for row in rows], set(answer.unknown)
+    for name, column in answer.scores.items():
+        for row, value in zip(scored, column.tolist(), strict=True):
+            row[name] = value
     return [
         bodies.Rows(rows=scored[part], unknown=_among(unknown, rows[part]))
         for part in _parts(requests)

@@ -16,6 +16,7 @@ from metatgn.server.metrics import Metrics
 from metatgn.server.renewal import Renewal
 
 MOST_WAITING_REQUESTS, MOST_WAITING_ROWS = 1000, 50_000
+_ROWS_WORTH_THREADS = 500
 _SECONDS_BETWEEN_CHECKS = 0.5
 
 
@@ -29,7 +30,8 @@ class Service:
         self.metrics, self._renewal = Metrics(), Renewal(path, device)
         self._waiting, self._waiting_rows = list[Job](), 0
         self._arrival, self._closing = threading.Condition(), threading.Event()
-        self._owner = threading.Thread(target=self._own, args=[torch.get_num_threads()])
+        self._threads = torch.get_num_threads()
+        self._owner = threading.Thread(target=self._own)
         self._watcher = threading.Thread(target=self._watch)
         self.metrics.waiting.set_function(lambda: self._waiting_rows)
         self.metrics.events.set_function(lambda: len(self._stream.timeline.events))
@@ -50,6 +52,7 @@ class Service:
             self._arrival.notify()
         self._watcher.join()
         self._owner.join()
+        torch.set_num_threads(self._threads)
         self._stream.save()
         self._stream.journal.close()
 
@@ -64,14 +67,18 @@ class Service:
             self._arrival.notify()
         return job.reply
 
-    def _own(self, threads: int) -> None:
-        torch.set_num_threads(threads)
+    def _own(self) -> None:
         while True:
             with self._arrival:
                 self._arrival.wait_for(lambda: self._waiting or self._closing.is_set())
-                jobs, self._waiting, self._waiting_rows = self._waiting, [], 0
+                jobs, rows = self._waiting, self._waiting_rows
+                self._waiting, self._waiting_rows = [], 0
             if not jobs:
                 return
+            # After a small step, more threads would only spin on the cores that requests need.
+            is_large = rows > _ROWS_WORTH_THREADS or any(map(_ranks, jobs))
+            if torch.get_num_threads() != (wanted := self._threads if is_large else 1):
+                torch.set_num_threads(wanted)
             with self._renewal.no_switch:
                 self._step([job for job in jobs if job.reply.set_running_or_notify_cancel()])
 
@@ -132,6 +139,10 @@ class Service:
 
 def _is_change(job: Job) -> bool:
     return type(job.request) in (bodies.Events, bodies.Table)
+
+
+def _ranks(job: Job) -> bool:
+    return isinstance(job.request, bodies.Recommend | bodies.Similar)
 
 
 def _by_form(jobs: list[Job]) -> list[list[Job]]:

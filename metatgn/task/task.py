@@ -105,7 +105,7 @@ class Task:
         return self.node_encoder.encode(np.pad(raw, ((0, 1), (0, 0)), constant_values=np.nan))
 
     def first(self, events: int) -> "Task":
-        """The same task with training cut short, for timing."""
+        """The same task with training cut short."""
         split = replace(self.split, train_end=min(events, self.split.train_end))
         return replace(self, split=split, encoded=self.features)
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from streams import shop
 
 from metatgn import data
 from metatgn.data.importing import append_table
+from metatgn.data.plain_rows import read_plain
 from metatgn.errors import InputError
 
 HEADER = "key,card,shop,when,amount,kind\n"
@@ -102,3 +104,45 @@ def test_a_delimiter_at_the_end_of_each_row_is_no_column(write):
     more = {"SIZE": [4], "id": ["b"], "Age": [3]}
     dataset = data.prepare(write("b a 2\n"), "x", append=True, node_features=more)
     assert dataset.node_features.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_the_short_cut_for_records_reads_them_as_the_tables_reader_does(dated):
+    known, rng = shop(60).assign(id=range(60)), np.random.default_rng(0)
+    times = [1_700_100_000, 1_700_000_000.0, 1_700_100_000.5, "1700100000", None]
+    if dated:
+        known["time"] = pd.to_datetime(known.time, unit="s").astype(str)
+        times = ["2023-12-01 10:00:00", "2023-11-30", "2023-12-01T10:00:00+01:00", 5, None]
+    dataset = data.prepare(known, "shop", features="amount,coupon", id="id")
+    cells = {
+        "user": [3, "7", "new", "3.0", 3.0, " 3", -1, "1E-5", True, ""],
+        "item": [101, 3, "a-b", "'=a", "e\u0301"],
+        "time": times,
+        "amount": [1.5, 2, "1,5", None, 1e39, 2**60],
+        "coupon": ["a", "B", "c", 1, None],
+        "label": [0, 1.0, None],
+        "id": [*range(100, 110), "x", 1.0],
+    }
+
+    def outcome(source, features):
+        try:
+            rows = data.read_rows(source, dataset.schema, dataset.nodes, features=features)
+        except InputError as error:
+            return str(error)
+        arrays = rows.src, rows.dst, rows.time, rows.features, rows.labels, rows.order
+        return repr(arrays), rows.event_ids, rows.nodes.to_table(), rows.schema, rows.table
+
+    taken = 0
+    for _ in range(400):
+        names = [name for name in cells if rng.random() < 0.95]
+        records = [
+            {
+                name: cells[name][rng.integers(2 if rng.random() < 0.8 else len(cells[name]))]
+                for name in names
+            }
+            for _ in range(rng.integers(1, 4))
+        ]
+        features = rng.random() < 0.7
+        assert outcome(records, features) == outcome(tuple(records), features)
+        taken += read_plain(records, dataset.schema, dataset.nodes, features) is not None
+    assert 50 < taken < 350
