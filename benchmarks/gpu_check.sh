@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Everything that needs a real GPU, with no network and in under 8 minutes: builds for the torch
+# Everything that needs a real GPU, with no network and in under 9 minutes: builds for the torch
 # that is installed, runs the tests and compute-sanitizer, trains and ranks with the default model,
-# and times epochs beside PyG's TGN.
+# on one worker and on two, and times epochs beside PyG's TGN.
 #
 #   benchmarks/gpu_check.sh [FOLDER_FOR_LOGS]
 #
@@ -70,6 +70,9 @@ done
 
 stage "default model" epochs 50 "$python" \
   "$root/benchmarks/devices.py" --streams wikipedia-shaped --devices cuda --epochs 2
+
+# On one GPU the two share it through gloo. With a GPU each, they use NCCL.
+stage "two workers" epochs 40 "$python" -m metatgn train demo --workers 2 --epochs 2 --device cuda
 
 # PyG takes most of this time, and the more the smaller the batch.
 for run in 200:80 2000:40; do

@@ -1,5 +1,6 @@
 """The commands that train, and that show what training is fed."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 from rich.table import Table
 
 import metatgn
+from metatgn.errors import InputError
 
 from .classification import head_figures
 from .evaluation import results_tables, scorers_tables
@@ -24,12 +26,21 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
+    workers: Annotated[int, typer.Option(metavar="N", help="Processes that share each epoch.")] = 1,
     force: Force = False,
     preset: PresetOption = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Train a model, validate it after each epoch, and test the best."""
+    launched = int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+    if launched > 1 and workers not in (1, launched):
+        raise InputError(f"torchrun has started {launched} workers. Drop --workers.")
+    if launched > 1 and os.environ["RANK"] != "0":
+        from metatgn.training.workers import follow
+
+        follow()
+        return
     try:
         with progress_bars() as progress:
             run = metatgn.train(
@@ -38,6 +49,7 @@ def train(
                 resume=resume,
                 init=init,
                 force=force,
+                workers="torchrun" if launched > 1 else workers,
                 preset=preset,
                 progress=progress,
                 on_start=_start,

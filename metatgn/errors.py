@@ -19,3 +19,7 @@ class WriteError(StorageError):
 
 class TrainingError(MetaTGNError):
     """The model gave a loss or a score that is not a number."""
+
+
+class WorkerError(MetaTGNError):
+    """One of a run's workers has failed."""

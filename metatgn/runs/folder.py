@@ -117,6 +117,10 @@ class StoredRun:
         return self.contents.meta["results"]
 
     @property
+    def workers(self) -> int:
+        return self.contents.meta.get("workers", 1)
+
+    @property
     def notes(self) -> list[str]:
         return list(self.contents.meta.get("notes", []))
 
@@ -265,8 +269,8 @@ class StoredRun:
             "results": None,
         }
 
-    def put_results(self, results: dict[str, Any]) -> None:
-        self.contents.meta["results"] = results
+    def put_results(self, results: dict[str, Any], workers: int) -> None:
+        self.contents.meta |= {"results": results, "workers": workers}
 
     def put_snapshot(self, snapshot: Snapshot) -> None:
         snapshot_file.write_snapshot(self.contents, snapshot)

@@ -56,6 +56,7 @@ class Run:
     """What became of the added events and the head of the run that it started from or replaced."""
     head: dict[str, Any] | None = None
     """The figures of its head, as `classify` gives them, and the head's `settings`."""
+    workers: int = 1
 
     @classmethod
     def open(cls, run: RunLike, device: Device = "auto") -> "Run":
@@ -82,9 +83,8 @@ class Run:
     def of(cls, stored: StoredRun, task: Task, model: Model) -> "Run":
         notes = [*stored.notes, *filter(None, [outdated_head(stored)])]
         head = stored.head_report if stored.has_head else None
-        return cls(
-            stored.path, task, model, stored.epochs, stored.best_epoch, stored.results, notes, head
-        )
+        training = stored.epochs, stored.best_epoch, stored.results
+        return cls(stored.path, task, model, *training, notes, head, stored.workers)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.config.model} on {self.task.dataset.name}>"
@@ -108,6 +108,7 @@ class Run:
             "run": str(self.path),
             "dataset": self.task.dataset.name,
             "backend": self.model.backend,
+            "workers": self.workers,
             "train_events": len(self.task.training),
             "epochs": self.epochs,
             "best_epoch": self.best_epoch,

@@ -25,6 +25,7 @@ from metatgn.runs.succession import Inheritance, Predecessor
 from metatgn.storage import home
 from metatgn.task import DatasetLike, dataset_or_default
 from metatgn.training import Fit
+from metatgn.training.workers import Workers, check_workers, leading
 
 
 def train(
@@ -34,6 +35,7 @@ def train(
     resume: bool = False,
     init: "RunLike | None" = None,
     force: bool = False,
+    workers: Workers = 1,
     progress: Progress = silent,
     on_start: Callable[[Fit, Path], None] | None = None,
     on_epoch: Callable[[dict[str, float]], None] | None = None,
@@ -44,9 +46,11 @@ def train(
     With no `dataset`, the one prepared last, or else "demo". With `resume`, the run in `out`, or
     else the latest unfinished one, goes on from its last epoch. With `init`, training starts from
     another run's weights. `on_epoch` is given each entry of `Run.epochs` once it is stored.
+    `workers` is how many processes share each epoch.
     """
     request = _Request(dataset, chosen_options(**options), init)
     Config.of(**request.options)
+    check_workers(workers)
     folder = _resumable(request, out) if resume else None
     if folder is None:
         resume, data = False, dataset_or_default(dataset)
@@ -67,15 +71,16 @@ def train(
                 fit, inheritance = _start(folder, request, force)
             if on_start:
                 on_start(fit, folder.path)
-            with torch_threads(fit.config.threads):
-                for entry in fit.epochs(progress):
+            with leading(fit, workers) as team:
+                for entry in fit.epochs(progress, team):
                     _store_epoch(folder, fit, inheritance)
                     inheritance = None
                     if on_epoch:
                         on_epoch(dict(entry))
+            with torch_threads(fit.config.threads):
                 if inheritance:  # a model with nothing to learn
                     _store_epoch(folder, fit, inheritance)
-                return _store_end(folder, fit, progress)
+                return _store_end(folder, fit, team.size, progress)
         except (InputError, StorageError, TrainingError) as error:
             if force and not isinstance(error, WriteError):
                 folder.end_replacement()  # It was refused, not stopped: there is nothing to resume.
@@ -202,7 +207,7 @@ def _store_epoch(folder: RunFolder, fit: Fit, inheritance: Inheritance | None) -
     folder.write_log(fit.log)
 
 
-def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
+def _store_end(folder: RunFolder, fit: Fit, workers: int, progress: Progress) -> Run:
     """Test the best weights, renew a head, and store the snapshot that queries start from."""
     fit.finish()
     results = {}
@@ -213,7 +218,7 @@ def _store_end(folder: RunFolder, fit: Fit, progress: Progress) -> Run:
     try:
         Journal(folder.path).create()
         with folder.commit() as stored:
-            stored.put_results(results)
+            stored.put_results(results, workers)
             stream = Stream(Run.of(stored, fit.task, fit.model), stored)
             if stream.head_report and stream.head_report.get("renew"):
                 renew_head(stream, stored, progress)

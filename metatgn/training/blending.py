@@ -6,7 +6,7 @@ and so learns how good the network is on events that it has not seen.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,7 @@ from metatgn.training.network import NetworkTrainer
 from metatgn.training.objective import OBJECTIVES, Terms
 from metatgn.training.optimizer import Adam
 from metatgn.training.seeding import seeded
+from metatgn.training.team import ALONE, Team
 from metatgn.training.trainer import finite
 
 COUNTED_PAIRS = 2_400_000
@@ -72,23 +73,27 @@ class BlendTrainer:
         self.network = NetworkTrainer(model, task, earlier) if self._blend.gate else None
 
     def epoch(
-        self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
+        self,
+        number: int,
+        progress: Progress = silent,
+        augmentation: Augmentation | None = None,
+        team: Team = ALONE,
     ) -> float:
         """The first fits the count layers too. Returns the network's mean loss, or else theirs."""
-        loss = self._fit_counts(progress) if number == 1 else math.nan
-        return self.network.epoch(number, progress, augmentation) if self.network else loss
+        loss = self._fit_counts(progress) if number == 1 and team.rank == 0 else math.nan
+        return self.network.epoch(number, progress, augmentation, team) if self.network else loss
 
     def set_rate(self, share: float) -> None:
         if self.network:
             self.network.set_rate(share)
 
     @contextmanager
-    def finished_weights(self) -> Iterator[None]:
-        if not self.network:
-            yield
-            return
-        with self.network.finished_weights():
-            self._fit_gate()
+    def finished_weights(self, team: Team = ALONE) -> Iterator[None]:
+        """Only the leader fits the count layers and the gate."""
+        with self.network.finished_weights() if self.network else nullcontext():
+            if self.network and team.rank == 0:
+                self._fit_gate()
+            team.copy_leaders(self._blend)
             yield
 
     def state(self) -> dict[str, Tensor]:

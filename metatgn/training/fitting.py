@@ -16,6 +16,7 @@ from metatgn.progress import Progress, silent
 from metatgn.task import Task
 from metatgn.training.blending import BlendTrainer
 from metatgn.training.budget import check_memory
+from metatgn.training.team import ALONE, Team
 from metatgn.training.trainer import Trainer
 
 RANKED_EVENTS, RANKED_AMONG = 4000, 200
@@ -89,20 +90,22 @@ class Fit:
         """Epochs since the last gain."""
         return self._gains[::-1].index(True) if self.log else 0
 
-    def epochs(self, progress: Progress = silent) -> Iterator[dict[str, float]]:
+    def epochs(self, progress: Progress = silent, team: Team = ALONE) -> Iterator[dict[str, float]]:
         """Train until patience or epochs run out. Yields each epoch's entry in the log."""
         config = self.config
         while self._trainer and not self.done:
             epoch, started = len(self.log) + 1, time.perf_counter()
             if epoch == 1:
-                self.model.embedding.pretrain(self.task, config.seed)
+                if team.rank == 0:
+                    self.model.embedding.pretrain(self.task, config.seed)
+                team.copy_leaders(self.model)
             augmented = is_augmented(config, self.log, self._waited)
             self._trainer.set_rate(config.lr_decay ** self._gains.count(False))
-            loss = self._trainer.epoch(epoch, progress, None if augmented else PLAIN)
+            loss = self._trainer.epoch(epoch, progress, None if augmented else PLAIN, team)
             entry = {"epoch": epoch, "augmented": augmented, "loss": loss}
             trained = time.perf_counter()
-            with self._trainer.finished_weights():
-                entry |= self._validate(progress)
+            with self._trainer.finished_weights(team):
+                entry |= self._validate(progress, team)
                 entry["train_seconds"] = trained - started
                 entry["val_seconds"] = time.perf_counter() - trained
                 self.log.append(entry)
@@ -123,9 +126,9 @@ class Fit:
         for name, tensor in self.checkpoint().items():
             tensor.copy_(checkpoint[name])
 
-    def _validate(self, progress: Progress) -> dict[str, float]:
+    def _validate(self, progress: Progress, team: Team) -> dict[str, float]:
         validation = self._validation
-        scorer = validation.scorer(self.model, one_way=True)
+        scorer = team.sharing(validation.scorer(self.model, one_way=True))
         found = validation.score(scorer, progress)["model"].metrics(self.config.protocol)
         assert found is not None
         if self.config.select == "mrr":

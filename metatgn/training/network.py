@@ -1,7 +1,7 @@
 """Trains a blend's network on a loss of its own: a softmax over negatives that a step shares."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from metatgn.models.identity import IdAttention, IdVectors
 from metatgn.task import Task
 from metatgn.training.mixture import MixedSampler
 from metatgn.training.objective import NEVER
+from metatgn.training.team import Team
 from metatgn.training.trainer import Trainer
 
 SHARED_NEGATIVES = 400
@@ -56,6 +57,26 @@ def update_ids(ids: IdVectors, rows: Tensor, gradients: Tensor, rate: float) -> 
     ids.vectors.index_add_(0, rows, sums.mul_(factors[:, None]))
 
 
+@torch.no_grad()
+def share_ids(ids: IdVectors, vectors: Tensor, squares: Tensor, team: Team) -> None:
+    """Add up what the workers have learnt since all had these `vectors` and `squares`, which are
+    then brought up to date. Only the rows that have changed are sent."""
+    rows = (ids.squares != squares).nonzero()
+    changes = ids.vectors[rows[:, 0]] - vectors[rows[:, 0]], ids.squares[rows] - squares[rows]
+    # A row's number travels as the bits of a float.
+    found = team.rows_of_all(torch.cat([*changes, rows.int().view(torch.float32)], 1))
+    parts = [(part[:, -1].view(torch.int32).long(), part[:, :-2], part[:, -2]) for part in found]
+    before = squares + _FIRST_SQUARE
+    for rows, _, added in parts:
+        squares.index_add_(0, rows, added)
+    for rows, step, added in parts:
+        # The step that Adagrad would have taken, had it known the others' gradients too.
+        share = ((before[rows] + added) / (squares[rows] + _FIRST_SQUARE)).sqrt()
+        vectors.index_add_(0, rows, step * share[:, None])
+    changed = torch.cat([rows for rows, _, _ in parts]).unique()
+    ids.vectors[changed], ids.squares[changed] = vectors[changed], squares[changed]
+
+
 class NetworkTrainer(Trainer):
     def __init__(self, model: Model, task: Task, events: np.ndarray) -> None:
         assert isinstance(model.embedding, IdAttention)
@@ -75,6 +96,18 @@ class NetworkTrainer(Trainer):
         """Only memory is augmented. The order of the newest neighbours is most of the signal."""
         replay.feed(copies, "memory")
         replay.feed(clean, "neighbors")
+
+    def _sharing(self, team: Team) -> Callable[[], None]:
+        if team.size == 1:
+            return super()._sharing(team)
+        share_dense, ids = super()._sharing(team), self._ids
+        shared = ids.vectors.detach().clone(), ids.squares.clone()
+
+        def share() -> None:
+            share_dense()
+            share_ids(ids, *shared, team)
+
+        return share
 
     def _weights(self) -> Iterable[Tensor]:
         others = {self._ids.vectors, *self.model.decoder.parameters()}

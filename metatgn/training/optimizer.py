@@ -67,6 +67,10 @@ class Adam:
         for weight, value in zip(self.weights, values, strict=True):
             weight.copy_(value)
 
+    def moments(self) -> list[Tensor]:
+        """All of the state that depends on the gradients that it was given."""
+        return [*self._means, *self._squares, self._steps]
+
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, so that copying into them restores the optimiser."""
         lists = {"mean": self._means, "square": self._squares, "average": self._average}

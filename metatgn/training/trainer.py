@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -22,10 +22,13 @@ from metatgn.task import Task
 from metatgn.training.objective import OBJECTIVES, Objective, Terms
 from metatgn.training.optimizer import Adam
 from metatgn.training.seeding import seeded
+from metatgn.training.team import ALONE, Team
 
 AVERAGED_EPOCHS = 2
 """How far back the moving average reaches, unless that is over a quarter of all training so far."""
 _STEPS_BETWEEN_AVERAGES = 4
+_WARM_UP_SHARE = 0.25
+"""Of a worker's slice."""
 _STEPS_LOGGED_AT_ONCE = 64
 """To compute the logged loss for each step alone would take 1% of the step."""
 
@@ -63,37 +66,53 @@ class Trainer:
         return OBJECTIVES[self.config.objective](self.config, self.task)
 
     def epoch(
-        self, number: int, progress: Progress = silent, augmentation: Augmentation | None = None
+        self,
+        number: int,
+        progress: Progress = silent,
+        augmentation: Augmentation | None = None,
+        team: Team = ALONE,
     ) -> float:
-        """Train on every target once. Returns the mean logged loss."""
-        config, task, total = self.config, self.task, len(self.task.targets(self.clean.event))
+        """Train on every target once. Returns the mean logged loss.
+
+        Each worker of a `team` takes a slice of time, and they share their weights every few steps.
+        """
+        config, task, targets = self.config, self.task, self.task.targets(self.clean.event)
+        own, total = targets[team.part(len(targets))], len(targets)
+        if total < team.size:
+            raise InputError(f"{total} training event(s) are too few for {team.size} workers.")
         augmentation, nodes = augmentation or config.augmentation, len(task.dataset.nodes)
         replay = self.model.train().replay(task.clock, nodes, self._features, augmentation)
+        plans, share_weights = self._plans(replay, augmentation, number, own), self._sharing(team)
+        stride = _STEPS_BETWEEN_AVERAGES * config.batch_size
         done = averaged = 0
-        logged_losses: list[Tensor] = []
+        loss = torch.zeros((), dtype=torch.float64, device=replay.table.device)
         unlogged: list[tuple[Tensor, Tensor]] = []
-        with self._learner(replay) as learn, seeded(config.seed, number):
-            for plan in self._plans(replay, augmentation, number):
-                if not plan.predictions:
-                    replay.execute(plan)
-                    continue
-                unlogged.append((learn(plan), plan.terms))
-                done += plan.predictions
-                if len(unlogged) == _STEPS_LOGGED_AT_ONCE or done == total:
-                    logged_losses.append(self._logged_loss(unlogged))
-                    unlogged = []
-                if done - averaged >= _STEPS_BETWEEN_AVERAGES * config.batch_size or done == total:
-                    window = min(AVERAGED_EPOCHS * total, ((number - 1) * total + done) / 4)
-                    self.optimizer.average(min((done - averaged) / window, 1))
-                    averaged = done
-                progress(f"Epoch {number}", done, total)
-        return finite(torch.stack(logged_losses).double().sum().item() / total, number, config)
+        with self._learner(replay) as learn, seeded(config.seed, number, team.rank):
+            for due in range(stride, math.ceil(total / team.size) + stride, stride):
+                while done < min(due, len(own)):
+                    plan = next(plans)
+                    if not plan.predictions:
+                        replay.execute(plan)
+                        continue
+                    unlogged.append((learn(plan), plan.terms))
+                    done += plan.predictions
+                    if len(unlogged) == _STEPS_LOGGED_AT_ONCE or done == len(own):
+                        loss += self._logged_loss(unlogged)
+                        unlogged = []
+                    progress(f"Epoch {number}", done, len(own))
+                share_weights()
+                reached = min(due * team.size, total)
+                window = min(AVERAGED_EPOCHS * total, ((number - 1) * total + reached) / 4)
+                self.optimizer.average(min((reached - averaged) / window, 1))
+                averaged = reached
+        team.average(self.optimizer.moments())  # so that the leader's checkpoint holds for all
+        return finite(sum(team.from_all(loss.item())) / total, number, config)
 
     def set_rate(self, share: float) -> None:
         """From now on, learn at that share of the first rate."""
         self.optimizer.lr = share * self.config.lr
 
-    def finished_weights(self) -> AbstractContextManager[None]:
+    def finished_weights(self, team: Team = ALONE) -> AbstractContextManager[None]:
         """Within the block, the model is as it is validated and stored."""
         return self.optimizer.averaged() if self.config.average else nullcontext()
 
@@ -167,15 +186,30 @@ class Trainer:
         terms = terms.to(logits.device, non_blocking=True)
         return self.objective.logged_loss(logits, self._named(terms))
 
+    def _sharing(self, team: Team) -> Callable[[], None]:
+        """Gives a function that makes all workers' weights the same again."""
+        return partial(team.average, self.optimizer.weights)
+
     def _feed(self, replay: Replay, clean: Feed, copies: Feed) -> None:
         replay.feed(copies, "memory", "neighbors")
         replay.feed(clean, "history")
 
-    def _plans(self, replay: Replay, augmentation: Augmentation, number: int) -> Iterator[Plan]:
-        for block in self.clean.blocks():
-            clean = self.clean[block]
+    def _plans(
+        self, replay: Replay, augmentation: Augmentation, number: int, targets: np.ndarray
+    ) -> Iterator[Plan]:
+        """For some consecutive targets. The events before them are all neighbours and history, but
+        only the latest warm up the memory."""
+        first, last = np.searchsorted(self.clean.event, targets[[0, -1]])
+        is_first = targets[0] == self.task.targets(self.clean.event)[0]
+        start = 0 if is_first else max(first - math.ceil(_WARM_UP_SHARE * (last - first)), 0)
+        replay.feed(self.clean[:start], "neighbors", "history")
+        fed = self.clean[start : last + 1]
+        for block in fed.blocks():
+            clean = fed[block]
             self._feed(replay, clean, augmented_feed(clean, augmentation, self.config.seed, number))
-            events = self.task.targets(clean.event)
+            events = targets[
+                slice(*np.searchsorted(targets, [clean.event[0], clean.event[-1] + 1]))
+            ]
             if not len(events):
                 continue
             nodes, terms = self.nodes_and_terms(events, number)
