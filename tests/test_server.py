@@ -128,11 +128,15 @@ def test_each_route_answers_as_a_stream_does(client, original):
     assert 'metatgn_request_seconds_count{path="/score",status="200"} 2.0' in metrics
 
 
-@pytest.mark.parametrize("odd", [None, "repeat", "mistake"])
+@pytest.mark.parametrize("odd", [None, "repeat", "mistake", "commas"])
 def test_requests_that_wait_together_get_the_replies_that_they_would_get_alone(run, odd):
     batches = [ROWS[602:605], ROWS[600:602], ROWS[650:660], ROWS[605:606]]
-    extra = {"repeat": ROWS[601:602], "mistake": [ROWS[607] | {"time": 10**15}]}
-    batches += [extra[odd]] if odd else []
+    extra = {
+        "repeat": [ROWS[601:602]],
+        "mistake": [[ROWS[607] | {"time": 10**15}]],
+        "commas": [[ROWS[670] | {"amount": "1,234"}], [ROWS[671] | {"amount": "12,50"}]],
+    }
+    batches += extra.get(odd, [])
     requests = [kind(rows=rows) for kind in (bodies.Pairs, bodies.Events) for rows in batches]
 
     def outcome(reply):
@@ -151,7 +155,7 @@ def test_requests_that_wait_together_get_the_replies_that_they_would_get_alone(r
         if isinstance(one, dict) and "rows" in one:
             assert_frame_equal(*(pd.DataFrame(r.pop("rows")) for r in (one, other)), atol=1e-6)
         assert one == other
-    assert held_ids(run) == held_ids("other")
+    assert_frame_equal(*(metatgn.export(path).to_pandas() for path in (run, "other")))
 
 
 @pytest.mark.parametrize(
@@ -165,9 +169,11 @@ def test_requests_that_wait_together_get_the_replies_that_they_would_get_alone(r
         ("/labels", {"rows": [{"id": 3, "label": 2}]}, 400, "0, 1 or blank"),
         ("/recommend", {"sources": [3], "top": 1001}, 422, "1000"),
         ("/recommend", {"sources": [3], "exclude": "ids.csv"}, 422, "list"),
+        ("/score", {"rows": [{}]}, 422, "at least 1"),
+        ("/score", {"rows": [ROWS[600] | {"more": {"a": 1}}]}, 422, "rows.0.more: a cell"),
         ("/nowhere", {}, 404, "Not Found"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_mistake_names_its_cause_and_changes_nothing(client, path, body, status, cause):
     reply = client.post(path, json=body)

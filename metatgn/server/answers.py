@@ -1,6 +1,7 @@
 """A stream's replies to requests. Requests of the same form are answered together where they can
 be, and each gets what it would have got alone."""
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -11,11 +12,17 @@ from metatgn.errors import InputError
 from metatgn.runs import Answer, Stream
 from metatgn.server import bodies
 
+_READ_BY_CONTEXT = re.compile(r"(?!\d{4}-\d\d-\d\d)(.*\d[.,/' ]\d|\s*\d{1,2}-\w+-\d)", re.DOTALL)
+"""Text such as 1,234 or 03/04/25, which a table's other cells would decide how to read."""
+
 
 def form(request: bodies.Request) -> object:
     """Equal for requests that may be answered together. The types of cells count, because a table
     gives each column one type."""
     if not isinstance(request, bodies.Events | bodies.Pairs):
+        return id(request)
+    cells = [cell for row in request.rows for cell in row.values()]
+    if any(isinstance(cell, str) and _READ_BY_CONTEXT.match(cell) for cell in cells):
         return id(request)
     columns = frozenset((name, type(cell)) for row in request.rows for name, cell in row.items())
     options = tuple(value for name, value in vars(request).items() if name != "rows")

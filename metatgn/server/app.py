@@ -96,13 +96,24 @@ async def _failure(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"][:4])).encode(errors="replace").decode()
-        hint = " Send a JSON object, as application/json." if place == "body" else ""
-        return JSONResponse({"error": f"{place}: {first['msg']}.{hint}"}, 422)
+        return JSONResponse({"error": _in_plain_words(error.errors()[0])}, 422)
     if isinstance(error, InputError):
-        return JSONResponse({"error": str(error)}, 400)
+        return JSONResponse({"error": str(error).replace("--allow-jump", "allow_jump")}, 400)
     return JSONResponse({"error": str(error)}, 503, {"Retry-After": "1"})
+
+
+def _in_plain_words(error: dict[str, Any]) -> str:
+    _, *path = error["loc"]
+    if error["type"] == "json_invalid":
+        return f"The body is not JSON: {error['ctx']['error']}, at character {path[0]}."
+    if not path:
+        return "The body must be a JSON object, sent as application/json."
+    place = ".".join(map(str, path[:3])).encode(errors="replace").decode()
+    if path[0] == "rows" and len(path) > 3:
+        return (
+            f"{place}: a cell must be a number, null, a flat list or valid text of moderate size."
+        )
+    return f"{place}: {error['msg']}."
 
 
 def _guarded(app: ASGIApp, names: set[str] | None) -> ASGIApp:

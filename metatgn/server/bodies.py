@@ -11,11 +11,10 @@ MOST_SOURCES = 100
 MOST_CANDIDATES = 100_000
 
 type Text = Annotated[str, StringConstraints(max_length=10_000)]
-type Whole = Annotated[int, Field(ge=-(2**63), le=2**63 - 1)]
 type Real = Annotated[float, Field(allow_inf_nan=False)]
-type Id = Text | Whole
-type Cell = Text | Whole | Real | bool | list[Real] | list[Text] | None
-type Row = dict[Text, Cell]
+type Id = Text | int
+type Cell = Text | int | Real | bool | list[Real] | list[Text] | None
+type Row = Annotated[dict[Text, Cell], Field(min_length=1)]
 
 Sources = Annotated[list[Id], Field(min_length=1, max_length=MOST_SOURCES)]
 Candidates = Annotated[list[Id] | None, Field(min_length=1, max_length=MOST_CANDIDATES)]

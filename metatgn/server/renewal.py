@@ -64,7 +64,8 @@ class Renewal:
         if not (shares_journal or is_child):
             raise StorageError(
                 f"The run {new.run.path} was not trained with --init from the one that is served, "
-                "so it would lack events. Restart the server to serve it all the same."
+                "so it lacks what has come since. Export this run, update that one with the "
+                "file and --overlap skip, and then restart the server."
             )
         known = len(new.events)
         if new.run.path != old.run.path and not shares_journal:
