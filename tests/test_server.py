@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
+import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
@@ -180,6 +181,32 @@ def test_a_mistake_names_its_cause_and_changes_nothing(client, path, body, statu
     assert reply.status_code == status
     assert cause in reply.json()["error"]
     assert client.get("/health").json()["events"] == 600
+
+
+def test_no_odd_cell_gives_a_5xx_or_spoils_the_run(client, run):
+    odd = [None, True, "", " ", "\ud800", "\0", "é" * 300, "1e999", "nan", "2024-01-01", "-", 0.5]
+    odd += [-1, 2**63, -(2**63), 10**400, 1e308, -1e308, 1e-320, [], [1.5], ["a"]]
+    rng = np.random.default_rng(0)
+    for row in ROWS[600:1000]:
+        cell, name = odd[rng.integers(len(odd))], rng.choice([*row, "known_at", "", "\ud800"])
+        rows = [row | {name: cell}, *ROWS[5 : rng.integers(5, 7)]]
+        path, body = [
+            ("/events", {"rows": rows, "allow_jump": rng.random() < 0.2}),
+            ("/score", {"rows": rows, "allow_jump": rng.random() < 0.5, "explain": True}),
+            ("/labels", {"rows": [ROWS[5] | {name: cell}]}),
+            (
+                "/recommend",
+                {"sources": [3], rng.choice(["sources", "candidates", "exclude"]): [cell]},
+            ),
+            ("/similar", {"to": cell}),
+        ][rng.integers(5)]
+        reply = client.post(
+            path, content=json.dumps(body), headers={"content-type": "application/json"}
+        )
+        assert reply.status_code < 500, (path, body, reply.text)
+    assert client.get("/health").json()["events"] == len(metatgn.export(run).to_arrow())
+    served = pd.DataFrame(post(client, "/recommend", sources=[3])["rows"])
+    assert_frame_equal(served, metatgn.recommend(run, 3).to_pandas(), atol=1e-6)
 
 
 def test_only_loopback_is_served_without_a_token(cli, run):
