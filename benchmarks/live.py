@@ -48,10 +48,14 @@ def fresh_run(home: Path, count: int) -> tuple[Path, pd.DataFrame]:
         data = metatgn.prepare(table[:count], "events", features="amount", force=True)
         cuts = {"val_from": str(table.time[count - 20_000]), "test_from": "none"}
         metatgn.train(data, out=kept, epochs=1, batch_size=2000, **cuts)
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(kept, copy)
-    os.sync()
+    copy_afresh(kept, copy)
     return copy, table[count:]
+
+
+def copy_afresh(run: Path, copy: Path) -> None:
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(run, copy)
+    os.sync()
 
 
 @contextmanager
@@ -67,7 +71,7 @@ def server(run: Path) -> Iterator[tuple[subprocess.Popen, str]]:
 def latency(home: Path) -> Figures:
     for share_late in 0, 0.05:
         run, later = fresh_run(home, MILLION)
-        rng, count, seconds = np.random.default_rng(0), 6000, []
+        rng, count, seconds = np.random.default_rng(0), 4000, []
         lateness = rng.integers(1, 1001, count) * (rng.random(count) < share_late)
         arriving = later.iloc[np.argsort(np.arange(count) + lateness, stable=True)[:-1000]]
         with server(run) as (_, url):
@@ -107,7 +111,7 @@ def requests(table: pd.DataFrame, size: int = 1) -> Iterator[list[dict]]:
 
 
 def throughput(home: Path) -> Figures:
-    for clients, size, count in (8, 1, 20_000), (32, 1, 50_000), (8, 100, 500_000):
+    for clients, size, count in (8, 1, 10_000), (64, 1, 40_000), (8, 100, 500_000):
         (run, later), acknowledged = fresh_run(home, MILLION), []
         with server(run) as (_, url):
             started = time.perf_counter()
@@ -130,6 +134,23 @@ def opening(home: Path) -> Figures:
             seconds["`update`"].append(time.perf_counter() - scored)
         for name, times in seconds.items():
             yield f"{name} one event, after {count:,}", f"{1000 * statistics.median(times):.0f} ms"
+
+
+def batch(home: Path) -> Figures:
+    """It calls only what 0.1.0 has, so that release's Python can run it too."""
+    table, kept, copy, file = events(MILLION), home / "updated", home / "copy", home / "new.csv"
+    data = metatgn.prepare(table[:20_000], "events", features="amount", force=True)
+    shutil.rmtree(kept, ignore_errors=True)
+    metatgn.update(metatgn.train(data, out=kept, epochs=1, batch_size=2000), table[20_000:MILLION])
+    for count in 1000, 100_000:
+        table[MILLION : MILLION + count].to_csv(file, index=False)
+        seconds = []
+        for _ in range(3):
+            copy_afresh(kept, copy)
+            started = time.perf_counter()
+            metatgn.update(copy, file)
+            seconds.append(time.perf_counter() - started)
+        yield f"`update` from a CSV of {count:,} events", f"{statistics.median(seconds):.2f} s"
 
 
 def kills(home: Path) -> Figures:

@@ -122,7 +122,7 @@ class Timeline:
 
         Its memory is from some way back, so that late events do not outdate it.
         """
-        time = self["time"][[max(len(self.events) - RECENT // 2, 0)]]
+        time = self["time"][[max(len(self.events) - RECENT // 4, 0)]]
         snapshot = {
             "clock": State.of([], finest_gap=self._finest_gap),
             "events": self.events.state(),

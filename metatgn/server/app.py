@@ -6,14 +6,13 @@ import secrets
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from metatgn.errors import InputError, MetaTGNError
@@ -28,57 +27,57 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 def make_app(service: Service, host: str, token: str | None) -> ASGIApp:
-    app = FastAPI(title="metatgn", summary="Predictions from a run, and new events for it.")
-    checks = [Depends(_token_check(token))] if token else []
-    app.include_router(_routes(service), dependencies=checks, responses=_FAILURES)
+    app = FastAPI(
+        title="metatgn",
+        summary="Predictions from a run, and new events for it.",
+        dependencies=[Depends(_token_check(token))] if token else [],
+        responses=_FAILURES,
+        max_body_size=bodies.MOST_BYTES,
+    )
+    _add_routes(app, service)
     for kind in MetaTGNError, HTTPException, RequestValidationError:
         app.add_exception_handler(kind, _failure)
-    limited = RequestBodyLimitMiddleware(app, bodies.MOST_BYTES)
-    return _measured(_guarded(limited, None if token else {host, "localhost"}), service.metrics)
+    return _measured(_guarded(app, None if token else {host, "localhost"}), service.metrics)
 
 
-def _routes(service: Service) -> APIRouter:
-    router = APIRouter()
-
+def _add_routes(app: FastAPI, service: Service) -> None:
     async def reply(request: bodies.Request) -> Any:
         return await asyncio.wrap_future(service.submit(request))
 
-    @router.post("/events")
+    @app.post("/events")
     async def events(request: bodies.Events) -> bodies.Taken:
         """Take in events, all or none. They are on the disk before the reply is sent."""
         return await reply(request)
 
-    @router.post("/score")
+    @app.post("/score")
     async def score(request: bodies.Pairs) -> bodies.Rows:
         """The rows with a `score`. With a head, rows that have features get `label_score` too."""
         return await reply(request)
 
-    @router.post("/labels")
+    @app.post("/labels")
     async def labels(request: bodies.Table) -> bodies.TakenLabels:
         """Take in labels of known events. A row has the event's id, or its ends and time."""
         return await reply(request)
 
-    @router.post("/recommend")
+    @app.post("/recommend")
     async def recommend(request: bodies.Recommend) -> bodies.Rows:
         """Each source's best destinations, as `src`, `rank`, `dst` and `score`."""
         return await reply(request)
 
-    @router.post("/similar")
+    @app.post("/similar")
     async def similar(request: bodies.Similar) -> bodies.Rows:
         """The destinations most like each given one, as `id`, `rank`, `similar` and `score`."""
         return await reply(request)
 
-    @router.get("/health")
+    @app.get("/health")
     async def health() -> bodies.Health:
         """How many events the run holds."""
         return await reply(bodies.Request())
 
-    @router.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    return router
 
 
 def _token_check(token: str) -> Any:

@@ -50,6 +50,7 @@ def serve(
             access_log=False,
             lifespan="off",
             ws="none",
+            proxy_headers=False,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         # Once it has stopped, uvicorn raises the signal again. The service has yet to close then.
