@@ -190,7 +190,7 @@ def fuzz(home: Path) -> Figures:
 
 
 def main() -> None:
-    parts = {f.__name__: f for f in (latency, throughput, opening, kills, memory, fuzz)}
+    parts = {f.__name__: f for f in (latency, throughput, opening, batch, kills, memory, fuzz)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="by default, all")
     parser.add_argument("--home", type=Path, default=Path("build/live"))

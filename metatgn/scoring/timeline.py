@@ -22,7 +22,7 @@ from metatgn.scoring.clean_replay import RECENT, CleanReplay
 from metatgn.scoring.node_vectors import NodeVectors
 from metatgn.scoring.sorted_events import SortedEvents
 from metatgn.task import Task
-from metatgn.task.negatives import NONE
+from metatgn.task.negatives import NONE, pair_keys, tie_numbers
 
 QUERIES_PER_STEP = 1536
 """Nodes embedded in one step. More would only spill out of the cache."""
@@ -222,8 +222,13 @@ class Timeline:
         return both.view(len(time), 2 * both.shape[1])
 
     def query_embeddings(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
-        """The same as the decoder gets them."""
-        return self._predict(self.model.embed, nodes[:, None], time)[:, 0]
+        """The same as the decoder gets them. A node is embedded once for each of its times."""
+        if (time[1:] != time[:-1]).all():
+            return self._predict(self.model.embed, nodes[:, None], time)[:, 0]
+        keys = pair_keys(tie_numbers(time), nodes)
+        _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+        distinct = self._predict(self.model.embed, nodes[first, None], time[first])[:, 0]
+        return distinct[torch.from_numpy(place)]
 
     def history_features(self, nodes: np.ndarray, time: np.ndarray) -> Tensor:
         """For each row of `nodes`, those of its first node with each of the others."""
