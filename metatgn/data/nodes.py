@@ -1,7 +1,7 @@
 """The table between the user's ids and node numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from metatgn.errors import InputError
 
 Side = Literal["src", "dst"]
 
+_SCANS = 8
 _FEW = 64
 """So many ids are looked up sooner one by one, as a table that keeps growing must be joined."""
 
@@ -29,6 +30,15 @@ class _Block:
 
     start: int
     keys: pa.Array
+    _scanned: list[str] = field(default_factory=list)
+
+    def find(self, key: str) -> int | None:
+        """A few searches are quickest as scans. A stream makes many, and they repay the index."""
+        if len(self._scanned) >= _SCANS:
+            return self.index.get(key)
+        self._scanned.append(key)
+        place = pc.index(self.keys, key).as_py()
+        return None if place < 0 else self.start + place
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -101,10 +111,10 @@ class Nodes:
         """The numbers of a few ids, if the table has all of them just as they are written."""
         mark, numbers = "d" if side == "dst" and self.bipartite else "s", []
         for key in (mark + name for name in ids):
-            holder = next((block for block in self._blocks if key in block.index), None)
-            if holder is None:
-                return None
-            numbers.append(holder.index[key])
+            found = (block.find(key) for block in self._blocks)
+            numbers.append(next((number for number in found if number is not None), None))
+        if None in numbers:
+            return None
         return np.array(numbers, np.int32)
 
     def find(self, other: "Nodes", numbers: np.ndarray) -> np.ndarray:

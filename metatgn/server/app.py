@@ -42,7 +42,8 @@ def make_app(service: Service, host: str, token: str | None) -> ASGIApp:
 
 def _add_routes(app: FastAPI, service: Service) -> None:
     async def reply(request: bodies.Request) -> Any:
-        return await asyncio.wrap_future(service.submit(request))
+        body: Any = await asyncio.wrap_future(service.submit(request))
+        return Response(body.model_dump_json(), media_type="application/json")  # Valid as it is.
 
     @app.post("/events")
     async def events(request: bodies.Events) -> bodies.Taken:
