@@ -91,7 +91,7 @@ class Site:
         stream = metatgn.Stream.open(folder)
         scores = stream.score(EVENTS[-9:]).to_pandas().score.round(4).tolist()
         kept = {n: c for n, c in checksums.items() if not n.startswith(("added", "snapshot"))}
-        return stream.export().to_pandas().to_json(), scores, kept
+        return stream.export().to_pandas().to_json(), scores, kept, stream.run.results is None
 
     def check(self, status, output):
         if status == 0:

@@ -104,7 +104,9 @@ def test_a_copied_run_answers_after_its_dataset_is_gone(tmp_path, home):
 )
 def test_each_damaged_file_is_refused_by_the_runs_name(cli, tmp_path, damage):
     run = metatgn.train("shop", **SMALL).path
-    files = [p for p in run.glob("*.*") if p.stem.split(".")[0] not in ("", "log", "checkpoint")]
+    # The journal is empty, so these bytes of it hold nothing. test_live.py damages an entry.
+    unread = "", "log", "checkpoint", "journal"
+    files = [p for p in run.glob("*.*") if p.stem.split(".")[0] not in unread]
     assert len(files) >= 10
     for path in files:
         whole = path.read_bytes()

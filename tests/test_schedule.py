@@ -125,7 +125,7 @@ def test_select_mrr_keeps_the_epoch_that_ranks_best_where_ap_would_keep_another(
     """The figures are planted, so that the two metrics disagree whatever the model learns."""
     planted = {"val_ap": [0.9, 0.6, 0.7, 0.5], "val_mrr": [0.1, 0.2, 0.4, 0.3]}
 
-    def validate(fit, progress):
+    def validate(fit, progress, team):
         return {name: values[len(fit.log)] for name, values in planted.items()}
 
     monkeypatch.setattr(Fit, "_validate", validate)
@@ -139,7 +139,7 @@ def test_select_mrr_keeps_the_epoch_that_ranks_best_where_ap_would_keep_another(
 def test_small_gains_do_not_prolong_a_run_and_each_stall_lowers_the_rate(monkeypatch):
     planted, rates = [0.5, 0.501, 0.6, 0.6005, 0.601, 0.6015, 0.9], []
 
-    def validate(fit, progress):
+    def validate(fit, progress, team):
         rates.append(fit._trainer.network.optimizer.lr / fit.config.lr)
         return {"val_mrr": planted[len(fit.log)]}
 

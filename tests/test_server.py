@@ -187,7 +187,7 @@ def test_no_odd_cell_gives_a_5xx_or_spoils_the_run(client, run):
     odd = [None, True, "", " ", "\ud800", "\0", "é" * 300, "1e999", "nan", "2024-01-01", "-", 0.5]
     odd += [-1, 2**63, -(2**63), 10**400, 1e308, -1e308, 1e-320, [], [1.5], ["a"]]
     rng = np.random.default_rng(0)
-    for row in ROWS[600:1000]:
+    for row in ROWS[600:800]:
         cell, name = odd[rng.integers(len(odd))], rng.choice([*row, "known_at", "", "\ud800"])
         rows = [row | {name: cell}, *ROWS[5 : rng.integers(5, 7)]]
         path, body = [

@@ -92,4 +92,4 @@ def test_mistakes_are_named_before_any_trial(dataset, monkeypatch):
 def test_tune_takes_every_option_that_train_does():
     commands = typer.main.get_command(app).commands
     train, tune = ({flag.name for flag in commands[name].params} for name in ("train", "tune"))
-    assert train - tune == {"out", "resume", "init", "force"}
+    assert train - tune == {"out", "resume", "init", "force", "workers"}
