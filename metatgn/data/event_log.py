@@ -243,6 +243,22 @@ class EventLog:
             intake = self._with_labels(matched[given], rows.labels[given], intake)
         return new, intake
 
+    def find(self, events: Events, before: int | None = None) -> np.ndarray:
+        """Each event's position, or `NEW`. With `before`, only earlier positions count.
+
+        Equal features decide between events of one pair and time, but are not required: the dataset
+        may have been prepared with other ones.
+        """
+        found, free = np.full(len(events), NEW), self.at_times(events.time)
+        if before is not None:
+            free = free[free < before]
+        for by_features in True, False:
+            left = np.flatnonzero(found == NEW)
+            paired = pair_events(events.take(left), self.take(free), by_features=by_features)
+            found[left[paired != NEW]] = free[paired[paired != NEW]]
+            free = np.delete(free, paired[paired != NEW])
+        return found
+
     def may_repeat(self, rows: Events) -> bool:
         """Whether a row has the id, or else the ends and time, of an event or another row."""
         if self.schema.event_id:

@@ -20,6 +20,7 @@ from metatgn.errors import InputError
 Side = Literal["src", "dst"]
 
 _SCANS = 8
+"""So many ids are searched for in a block before it gets an index."""
 _FEW = 64
 """So many ids are looked up sooner one by one, as a table that keeps growing must be joined."""
 

@@ -66,8 +66,9 @@ def _rows(columns: dict[str, list[Any]], schema: Schema, nodes: Nodes, features:
     order = time_order(time)
     src, dst = nodes.known(src_ids, "src"), nodes.known(dst_ids, "dst")
     if src is None or dst is None:
-        each = (Coded(np.arange(len(time)), pa.array(ids, TEXT)) for ids in (src_ids, dst_ids))
-        src, dst, nodes = nodes.number_events(next(each), next(each), order)
+        rows = np.arange(len(time))
+        sources, destinations = (Coded(rows, pa.array(ids, TEXT)) for ids in (src_ids, dst_ids))
+        src, dst, nodes = nodes.number_events(sources, destinations, order)
     if style.kind != schema.time_style.kind or style.zoned != schema.time_style.zoned:
         schema = replace(
             schema, time_style=replace(style, date_format=schema.time_style.date_format)

@@ -46,15 +46,3 @@ def pair_events(new: Events, known: Events, *, by_features: bool = True) -> np.n
         for events in (new, known)
     )
     return pair_up(new_signatures, known_signatures)
-
-
-def find_events(new: Events, known: Events) -> np.ndarray:
-    """`pair_events` where the known ones may have been prepared with other features. Equal ones
-    decide between events of one pair and time, but are not required."""
-    found, free = np.full(len(new), NEW), np.arange(len(known))
-    for by_features in True, False:
-        left = np.flatnonzero(found == NEW)
-        paired = pair_events(new.take(left), known.take(free), by_features=by_features)
-        found[left[paired != NEW]] = free[paired[paired != NEW]]
-        free = np.delete(free, paired[paired != NEW])
-    return found

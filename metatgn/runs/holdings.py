@@ -17,7 +17,7 @@ from metatgn.data.label_book import LabelBook, Labels
 from metatgn.data.labels import LabelTable
 from metatgn.data.node_features import Attributes, NewAttributes
 from metatgn.data.nodes import Nodes
-from metatgn.data.repeats import NEW, find_events
+from metatgn.data.repeats import NEW
 from metatgn.runs import entries
 from metatgn.runs.journal import Entry, Journal, Kind
 
@@ -127,12 +127,8 @@ class Holdings:
 
     def _repeat_events(self, table: pa.Table, known: int) -> None:
         log, first, filled = self.events, len(self.events), len(self.events.filled)
-        events, found = entries.events_of(table, log.nodes, log.schema), np.full(len(table), NEW)
-        if known:
-            near = log.at_times(events.time)
-            found = find_events(events, log.take(near[near < known]))
-            found = np.append(near, NEW)[found]
-        log.add(events, found)
+        events = entries.events_of(table, log.nodes, log.schema)
+        log.add(events, log.find(events, before=known) if known else np.full(len(events), NEW))
         self._note_events(first)
         self._note_filled(filled)
 

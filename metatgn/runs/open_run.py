@@ -167,16 +167,15 @@ class OpenRun:
         return Intake(removed=len(positions), unmatched=unmatched)
 
     @_change
-    def take_over(self, journal: Journal, known: int) -> int:
+    def take_over(self, journal: Journal, known: int) -> None:
         """Make the changes that the `parent`, whose journal this is, has had since this run was
-        started from it. Returns their number. `known` is as in `Holdings.repeat`."""
+        started from it. `known` is as in `Holdings.repeat`."""
         assert self.live and self.parent
         training = self.holdings.training
         taken = max(self.parent.position, self.journal.taken_over(training))
         changes, position = journal.after(taken)
         self.holdings.repeat(changes, known)
         self.journal.note_taken_over(training, position)
-        return len(changes)
 
     def use_head(self, head: Head, labels: LabelBook) -> None:
         """Score labels with this head from now on, and with the book that it was fitted to."""
@@ -278,11 +277,8 @@ class OpenRun:
     def _follow(self) -> None:
         """Bring the timeline and the head up to date with the holdings."""
         log, timeline, task, before = self.events, self.timeline, self.run.task, self._followed
-        first, clock, attributes = (
-            len(timeline.features),
-            timeline.clock,
-            self.holdings.new_attributes,
-        )
+        first, clock = len(timeline.features), timeline.clock
+        attributes = self.holdings.new_attributes
         now = _Followed(len(log.removed), len(log.filled), len(self.labels.reported), attributes)
         new = log.between(first, len(log)) if first < len(log) else None
         if new:

@@ -225,6 +225,8 @@ class Stream(OpenRun):
         ends = self.events.take(self.events.removed)
         nodes = np.union1d(ends.src, ends.dst)
         nodes = nodes[~self.timeline.events.have_events(nodes)]
+        if not len(nodes):  # Gathering the attributes copies those of all nodes.
+            return nodes
         return nodes[np.isnan(self.holdings.attributes.values[nodes]).all(1)]
 
     def _unknown(self, nodes: Nodes, numbers: np.ndarray) -> list[str]:

@@ -13,7 +13,7 @@ from metatgn.data.event_log import EventLog
 from metatgn.data.events import Events
 from metatgn.data.label_book import LabelBook, Labels
 from metatgn.data.node_features import NewAttributes
-from metatgn.data.repeats import NEW, find_events, pair_events
+from metatgn.data.repeats import NEW, pair_events
 from metatgn.errors import StorageError
 from metatgn.runs.folder import Parent, StoredRun
 from metatgn.runs.holdings import Holdings
@@ -49,14 +49,6 @@ class Predecessor:
     def events(self) -> EventLog:
         return self.holdings.events
 
-    @property
-    def labels(self) -> LabelBook:
-        return self.holdings.labels
-
-    @property
-    def attributes(self) -> NewAttributes:
-        return self.holdings.new_attributes
-
     def continues_in(self, dataset: Dataset) -> bool:
         """Whether the dataset is the same stream: it has most of our events of its period."""
         log = self.events
@@ -67,7 +59,7 @@ class Predecessor:
         if not len(time):
             return False
         sample = log.take(log.at_times(time[:: 1 + len(time) // _SAMPLED_TIMES]))
-        found = _find(sample.in_terms_of(dataset.nodes, dataset.schema), EventLog(dataset))
+        found = EventLog(dataset).find(sample.in_terms_of(dataset.nodes, dataset.schema))
         return bool(np.mean(found != NEW) >= 0.5)
 
 
@@ -90,14 +82,10 @@ class Inheritance:
     def events(self) -> EventLog:
         return self.holdings.events
 
-    @property
-    def labels(self) -> LabelBook:
-        return self.holdings.labels
-
     def take_from(self, old: Predecessor, *, replacing: bool) -> None:
         """With `replacing`, the old run is about to be deleted, so nothing may stay behind."""
         self.head_report = old.head_report or self.head_report
-        updates = len(old.updated) + len(old.attributes.nodes)
+        updates = len(old.updated) + len(old.holdings.new_attributes.nodes)
         continues, holdings = old.continues_in(self.dataset), old.holdings
         if replacing:
             self.holdings.position = holdings.position
@@ -138,9 +126,8 @@ class Inheritance:
         first = replace(self.dataset, labels=None if labels is None else labels[order])
         events = EventLog(first, log.take(log.removed))
         events.remove(np.arange(len(first), len(events)))
-        book = LabelBook(
-            events, *(some.moved(positions) for some in (self.labels.reported, self.labels.given))
-        )
+        reported, given = holdings.labels.reported, holdings.labels.given
+        book = LabelBook(events, reported.moved(positions), given.moved(positions))
         self.holdings = replace(holdings, labels=book, prepared=self.dataset.node_features)
         self.inherited = np.sort(positions[living[living >= len(data)]])
 
@@ -159,12 +146,12 @@ class Inheritance:
 
     def _carry_over(self, old: Predecessor) -> None:
         # All the events of those times are paired, so that exact repeats are counted rightly.
-        wanted = np.union1d(old.updated, old.labels.given.event)
+        wanted = np.union1d(old.updated, old.holdings.labels.given.event)
         if not len(wanted):
             return
         near = old.events.at_times(old.events.times_of(wanted))
         events = old.events.take(near).in_terms_of(self.events.nodes, self.events.schema)
-        found = _find(events, self.events)
+        found = self.events.find(events)
         is_missing = np.isin(near, old.added) & (found == NEW)
         kept = np.flatnonzero(is_missing | (np.isin(near, old.updated) & (found != NEW)))
         positions = np.full(len(old.events), NEW)
@@ -175,9 +162,10 @@ class Inheritance:
         if intake.events and (names := [c.name for c in compress(new.schema.features, blank)]):
             self.notes.append(f"Those events have no value for {', '.join(names)}.")
 
-        reported = old.labels.reported.moved(positions).without(self.labels.reported)
-        self.labels.reported = Labels.join([self.labels.reported, reported])
-        self.labels.given = old.labels.given.moved(positions)
+        book, old_book = self.holdings.labels, old.holdings.labels
+        reported = old_book.reported.moved(positions).without(book.reported)
+        book.reported = Labels.join([book.reported, reported])
+        book.given = old_book.given.moved(positions)
         if labels := intake.labels + len(reported):
             self.notes.append(f"Kept {labels:,} label(s) that came by update.")
 
@@ -201,7 +189,7 @@ class Inheritance:
 
     def _carry_attributes(self, old: Predecessor) -> None:
         """They hold over the dataset's, in the columns that both have."""
-        log, theirs, holdings = self.events, old.attributes, self.holdings
+        log, theirs, holdings = self.events, old.holdings.new_attributes, self.holdings
         if not (len(theirs.nodes) and log.schema.node_features):
             return
         columns = old.events.schema.node_features
@@ -216,9 +204,3 @@ class Inheritance:
             f"Kept the attributes of {len(numbers):,} node(s) that came by update, in place of the "
             "dataset's. To change them, use update again."
         )
-
-
-def _find(events: Events, log: EventLog) -> np.ndarray:
-    """Each event's position in the log, or `NEW`."""
-    near = log.at_times(events.time)
-    return np.append(near, NEW)[find_events(events, log.take(near))]
